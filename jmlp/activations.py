@@ -1,0 +1,64 @@
+"""Activations by name, each paired with the initializer that suits it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jmlp import checks
+
+Function = Callable[..., Array]
+
+
+class Activation(NamedTuple):
+    """A function, and what a layer must know of it."""
+
+    function: Function
+    initializer: str
+    learned: tuple[tuple[str, float], ...] = ()  # keyword arguments learned per unit, and starts
+    differentiable: bool = True
+
+
+def step(z: Array) -> Array:
+    """1 above zero, else 0."""
+    return jnp.heaviside(z, 0.0)
+
+
+def prelu(z: Array, slope: Array) -> Array:
+    """A leaky ReLU whose slope below zero is learned."""
+    return jax.nn.leaky_relu(z, slope)
+
+
+ACTIVATIONS = {
+    "relu": Activation(jax.nn.relu, "he_normal"),
+    # abs keeps all of its input's power, so He's factor of two would double it in every layer.
+    "abs": Activation(jnp.abs, "lecun_normal"),
+    "leaky_relu": Activation(jax.nn.leaky_relu, "he_normal"),
+    "prelu": Activation(prelu, "he_normal", learned=(("slope", 0.25),)),
+    "sigmoid": Activation(jax.nn.sigmoid, "xavier_normal"),
+    "tanh": Activation(jnp.tanh, "xavier_normal"),
+    "hard_tanh": Activation(jax.nn.hard_tanh, "xavier_normal"),
+    "softplus": Activation(jax.nn.softplus, "he_normal"),
+    "softmax": Activation(jax.nn.softmax, "xavier_normal"),
+    "step": Activation(step, "xavier_normal", differentiable=False),
+    "identity": Activation(jax.nn.identity, "lecun_normal"),
+    "gelu": Activation(jax.nn.gelu, "he_normal"),
+    "silu": Activation(jax.nn.silu, "he_normal"),
+    "selu": Activation(jax.nn.selu, "lecun_normal"),
+    "sin": Activation(jnp.sin, "he_uniform"),
+}
+
+
+def canonical(activation: str | Function) -> str | Function:
+    """The name of a known function, so that `jax.nn.relu` and `"relu"` give equal models."""
+    function = resolve(activation).function
+    return next((name for name, a in ACTIVATIONS.items() if a.function is function), activation)
+
+
+def resolve(activation: str | Function) -> Activation:
+    """The `Activation` for a name or a callable."""
+    if callable(activation):
+        return Activation(activation, "xavier_normal")
+    return checks.named("activation", activation, ACTIVATIONS)

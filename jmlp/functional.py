@@ -1,0 +1,184 @@
+"""The pure functions. Each takes `x` as `(..., features)`, and `x` and `y` in the user's units."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jmlp import checks, memory
+from jmlp.chunks import by_rows
+from jmlp.description import Params
+from jmlp.ensembles import AnyModel, Ensemble
+from jmlp.model import count, initialize, param_shapes
+from jmlp.params import check_model, check_params, squared_weights
+from jmlp.randomness import key_of, seed_of
+
+
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiles `function(params, model, x, y, key, ...)`, with shapes checked as it is traced."""
+
+    @jax.jit
+    def checked(
+        params: Params, model: AnyModel, x: Array, y: Any = None, key: Any = None, **more: Any
+    ) -> Any:
+        check_params(params, model)
+        checks.features("x", x.shape, model.features)
+        return function(params, model, x, y, None if key is None else key_of(seed_of(key)), **more)
+
+    return checked
+
+
+_forward = _compiled(lambda params, model, x, _, key: model.forward(params, x, key))
+_predict = _compiled(lambda params, model, x, _, key: model.predict(params, x, key))
+_proba = _compiled(lambda params, model, x, _, key: model.probabilities(params, x, key))
+_log_prob = _compiled(lambda params, model, x, y, _: model.log_prob(params, x, y))
+_variances = _compiled(lambda params, model, x, *_: model.variances(params, x))
+_sample = _compiled(lambda params, model, x, _, key: model.sample(params, x, key))
+
+
+@_compiled
+def _members(params: Params, model: Ensemble, x: Array, _: None, key: Array | None) -> Array:
+    return jnp.moveaxis(model.predict_each(params, x, key), 0, x.ndim - 1)
+
+
+@_compiled
+def _interval(params: Params, model: AnyModel, x: Array, *_: None, tail: Any) -> tuple[Array, ...]:
+    return model.quantile(params, x, tail), model.quantile(params, x, 1 - tail)
+
+
+@_compiled
+def _loss(params: Params, model: AnyModel, x: Array, y: Array, key: Any, weight: Any, l2: Any) -> Any:
+    value = mean_loss(model.row_losses(params, x, y, key), weight)
+    members = np.prod(model.member_axes, dtype=int).item()
+    return value if l2 is None else value + l2 * squared_weights(params) / members
+
+
+def mean_loss(losses: Array, weight: Array | None) -> Array:
+    """The weighted mean over rows; 0 if no row has weight, and NaN if a weight is negative."""
+    if weight is None:
+        return jnp.mean(losses)
+    if weight.shape not in (losses.shape, (*losses.shape, 1)):
+        raise ValueError(
+            f"sample_weight has shape {weight.shape}; it needs one number a row, {losses.shape}."
+        )
+    weight = jnp.where(weight < 0, jnp.nan, weight).astype(losses.dtype).reshape(losses.shape)
+    total = jnp.sum(weight)
+    return jnp.sum(jnp.where(weight == 0, 0, weight * losses)) / jnp.where(total == 0, 1, total)
+
+
+def init(key: Array, model: AnyModel) -> Params:
+    """Fresh params: `{"layers": [{"w": (in, out), "b": (out,)}, ...], "head": {...}}`."""
+    check_model(model)
+    shapes = param_shapes(model)
+    memory.require(memory.tree_bytes(shapes), f"A network of {count(shapes):,} parameters")
+    params: Params = initialize(seed_of(key), model)
+    return params
+
+
+def forward(params: Params, model: AnyModel, x: Any, *, key: Array | None = None) -> Array:
+    """The head's raw outputs, `(..., outputs)`. A key turns dropout on.
+
+    After `fit` these are on the scaled targets; `predict` answers in the user's units.
+    """
+    check_model(model)
+    seed = None if key is None else seed_of(key)
+    outputs: Array = _forward(params, model, checks.as_array("x", x), None, seed)
+    return outputs
+
+
+def loss(
+    params: Params,
+    model: AnyModel,
+    x: Any,
+    y: Any,
+    *,
+    key: Array | None = None,
+    sample_weight: Any = None,
+    l2: Any = 0.0,
+) -> Array:
+    """The head's mean loss over the rows, plus `l2 * sum(w**2)`. A key turns dropout on.
+
+    After `fit` it is on the scaled targets. A label that the head does not know makes it NaN.
+    """
+    check_model(model)
+    l2 = checks.number("l2", l2, 0, closed=True)
+    value: Array = _loss(
+        params,
+        model,
+        checks.as_array("x", x),
+        checks.as_array("y", y),
+        None if key is None else seed_of(key),
+        weight=None if sample_weight is None else checks.as_array("sample_weight", sample_weight),
+        l2=None if isinstance(l2, float) and l2 == 0 else l2,
+    )
+    return value
+
+
+def predict(params: Params, model: AnyModel, x: Any, *, key: Array | None = None) -> Array:
+    """The head's prediction, in the user's units. A key gives one draw of Monte Carlo dropout.
+
+    A row that holds NaN gets NaN, or the label -1.
+    """
+    if key is None and _is_one_row(x) and isinstance(model, AnyModel):
+        return _predict(params, model, x)  # type: ignore[no-any-return]
+    return by_rows(_predict, params, model, x, key=key)  # type: ignore[no-any-return]
+
+
+def _is_one_row(x: Any) -> bool:
+    """Whether `x` can skip the chunking, which would cost more than its forward pass."""
+    return type(x) is np.ndarray and x.dtype.kind == "f" and x.shape[:-1] in ((1,), ())
+
+
+def predict_proba(params: Params, model: AnyModel, x: Any, *, key: Array | None = None) -> Array:
+    """`(..., classes)` for `Categorical`; for `Bernoulli`, the probability of each label being 1."""
+    return by_rows(_proba, params, model, x, key=key)  # type: ignore[no-any-return]
+
+
+def log_prob(params: Params, model: AnyModel, x: Any, y: Any) -> Array:
+    """The log density, in the user's units, or the log probability of each row's target."""
+    if y is None:
+        raise TypeError("log_prob needs targets, but y is None.")
+    return by_rows(_log_prob, params, model, x, y)  # type: ignore[no-any-return]
+
+
+def predict_interval(
+    params: Params, model: AnyModel, x: Any, level: float = 0.9
+) -> tuple[Array, Array]:
+    """`(low, high)`: the central interval that holds each target with probability `level`."""
+    check_model(model)
+    tail = (1 - checks.number("level", level, 0, 1)) / 2
+    if isinstance(tail, float):
+        model.head.check_quantile(tail)
+        model.head.check_quantile(1 - tail)
+    low, high = by_rows(functools.partial(_interval, tail=tail), params, model, x)
+    return low, high
+
+
+def predict_variance(params: Params, model: AnyModel, x: Any) -> tuple[Array, Array]:
+    """`(noise, disagreement)`, which add up to the variance of each target, in the user's units.
+
+    `noise` is the variance that the head has learned. `disagreement` is the variance of the
+    members' predictions, and 0 for a single model.
+    """
+    noise, disagreement = by_rows(_variances, params, model, x)
+    return noise, disagreement
+
+
+def predict_members(params: Params, model: Ensemble, x: Any, *, key: Array | None = None) -> Array:
+    """Each member's `predict`, stacked on a leading axis."""
+    if not isinstance(model, Ensemble):
+        raise TypeError(f"predict_members needs a jmlp.ensemble, got {type(model).__name__}.")
+    each = by_rows(_members, params, model, x, key=key)
+    axis = np.ndim(x) - 1
+    if isinstance(each, jax.core.Tracer):
+        return jnp.moveaxis(each, axis, 0)
+    return jax.device_put(np.moveaxis(np.asarray(each), axis, 0))  # type: ignore[no-any-return]
+
+
+def sample(key: Array, params: Params, model: AnyModel, x: Any) -> Array:
+    """One draw of the target for each row, in the user's units. Dropout is off."""
+    return by_rows(_sample, params, model, x, key=seed_of(key))  # type: ignore[no-any-return]

@@ -1,0 +1,130 @@
+"""What a head is."""
+
+import abc
+import math
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from jmlp import checks, initializers
+from jmlp.description import Description, Params
+
+Shape = tuple[int, ...]
+
+
+class Head(Description):
+    """A linear output layer, and the meaning of its outputs.
+
+    A subclass defines `loss` and `predict`; the rest has defaults. `outputs` is `(..., width)` and
+    `y` is `(..., *target_shape)`. A head sees scaled targets only: the model converts units.
+    """
+
+    labels: ClassVar[bool] = False
+    """Whether targets are labels. They are never scaled, they stratify the validation split, and
+    the history gains an accuracy."""
+
+    @property
+    def target_shape(self) -> Shape:
+        """The shape of one row's target."""
+        return ()
+
+    @property
+    def width(self) -> int:
+        """The number of raw outputs."""
+        return math.prod(self.target_shape)
+
+    @abc.abstractmethod
+    def loss(self, outputs: Array, y: Array) -> Array:
+        """One loss for each row."""
+
+    @abc.abstractmethod
+    def predict(self, outputs: Array) -> Array:
+        """The prediction, whose last axes are `target_shape`."""
+
+    def initialize(self, key: Array, inputs: int) -> Params:
+        """Fresh params for the output layer."""
+        w = initializers.matrix(key, inputs, self.width, "lecun_normal")
+        return {"w": w, "b": jnp.zeros(self.width)}
+
+    def apply(self, params: Params, x: Array) -> Array:
+        """The raw outputs."""
+        return jnp.dot(x, params["w"]) + params["b"]  # type: ignore[no-any-return]
+
+    def read_targets(self, y: Any, rows: Shape) -> Any:
+        """A NumPy or JAX array `y` as `(*rows, *target_shape)`. It never broadcasts."""
+        shape = rows + self.target_shape
+        one_number = math.prod(self.target_shape) == 1
+        if y.shape == shape or (one_number and y.shape in (rows, (*rows, 1))):
+            return y.reshape(shape)
+        raise ValueError(f"y has shape {y.shape}, but {self!r} needs {shape} for these rows of x.")
+
+    def accepts(self, y: Any) -> Any:
+        """Which elements of a NumPy or JAX array are valid targets; None if any number is."""
+        return None
+
+    @property
+    def valid_targets(self) -> str:
+        """What `accepts` accepts, for error messages."""
+        return "other targets"
+
+    # A head with a distribution defines those of the following that it can.
+
+    def probabilities(self, outputs: Array) -> Array:
+        """The probabilities of the labels."""
+        raise self._lacks("class probabilities", "Bernoulli or Categorical")
+
+    def decide(self, probabilities: Array) -> Array:
+        """The labels that `probabilities` favour."""
+        raise self._lacks("class probabilities", "Bernoulli or Categorical")
+
+    def log_prob(self, outputs: Array, y: Array) -> Array:
+        """The log density or log probability of each row's target."""
+        raise self._lacks("distribution", "Gaussian, Mixture, Bernoulli or Categorical")
+
+    def sample(self, key: Array, outputs: Array) -> Array:
+        """One draw for each row."""
+        raise self._lacks("distribution", "Gaussian, Mixture, Bernoulli or Categorical")
+
+    def quantile(self, outputs: Array, level: Any) -> Array:
+        """The quantile at `level` of each target."""
+        raise self._lacks("intervals", "Gaussian, Mixture or Quantile")
+
+    def check_quantile(self, level: float) -> None:
+        """Raises if `quantile` cannot answer at this level."""
+
+    def variance(self, outputs: Array) -> Array:
+        """The variance of each target."""
+        raise self._lacks("variance", "Gaussian or Mixture")
+
+    def cdf(self, outputs: Array, y: Array) -> Array:
+        """The probability that each target is at most `y`. Ensembles mix their members by it."""
+        raise self._lacks("distribution function", "Gaussian or Mixture")
+
+    def defines(self, method: str) -> bool:
+        """Whether this head has its own version of an optional method."""
+        return getattr(type(self), method) is not getattr(Head, method)
+
+    def _lacks(self, what: str, others: str) -> TypeError:
+        return TypeError(f"{self!r} has no {what}. Use a head that does: {others}.")
+
+
+class VectorHead(Head):
+    """A head with a field `d`: the number of targets, or None for one number a row."""
+
+    def __post_init__(self) -> None:
+        if self.target_shape:
+            self._set(d=checks.whole("d", self.target_shape[0]))
+
+    @property
+    def target_shape(self) -> Shape:
+        d = self.d  # type: ignore[attr-defined]
+        return () if d is None else (d,)
+
+    def _columns(self, y: Array) -> Array:
+        """Targets as `(..., d)`, whether or not `d` was given."""
+        return y if self.target_shape else y[..., None]
+
+    def _targets(self, columns: Array) -> Array:
+        """The inverse of `_columns`."""
+        return columns if self.target_shape else columns[..., 0]

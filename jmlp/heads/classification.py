@@ -1,0 +1,107 @@
+"""Heads that learn the probabilities of labels. A row of NaN gets the label -1."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from jmlp import checks
+from jmlp.heads.base import Head, Shape, VectorHead
+
+
+def _label(labels: Array, unknown: Array) -> Array:
+    return jnp.where(unknown, -1, labels.astype(jnp.int32))
+
+
+class Bernoulli(VectorHead):
+    """Learns `d` independent yes-or-no labels, by cross-entropy summed over them."""
+
+    d: int | None = None
+    labels: ClassVar[bool] = True
+
+    def accepts(self, y: Any) -> Any:
+        return (y == 0) | (y == 1)
+
+    @property
+    def valid_targets(self) -> str:
+        return "the labels 0 and 1"
+
+    def loss(self, outputs: Array, y: Array) -> Array:
+        return jnp.sum(optax.losses.sigmoid_binary_cross_entropy(outputs, self._columns(y)), -1)
+
+    def log_prob(self, outputs: Array, y: Array) -> Array:
+        return -self.loss(outputs, y)
+
+    def probabilities(self, outputs: Array) -> Array:
+        return self._targets(jax.nn.sigmoid(outputs))
+
+    def decide(self, probabilities: Array) -> Array:
+        return _label(probabilities > 0.5, jnp.isnan(probabilities))
+
+    def predict(self, outputs: Array) -> Array:
+        return self.decide(self.probabilities(outputs))
+
+    def sample(self, key: Array, outputs: Array) -> Array:
+        chance = self.probabilities(outputs)
+        return _label(jax.random.bernoulli(key, chance), jnp.isnan(chance))
+
+
+class Categorical(Head):
+    """Learns one of `classes` labels, by cross-entropy. Targets are indices or one-hot rows.
+
+    `smoothing` spreads that share of each target evenly over all classes, in the loss alone.
+    """
+
+    classes: int
+    smoothing: float = 0.0
+    labels: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        self._set(
+            classes=checks.whole("classes", self.classes, 2),
+            smoothing=checks.number("smoothing", self.smoothing, 0, 1, closed=True),
+        )
+
+    @property
+    def width(self) -> int:
+        return self.classes
+
+    def read_targets(self, y: Any, rows: Shape) -> Any:
+        if y.shape != (*rows, self.classes):
+            return super().read_targets(y, rows)
+        one_hot = ((y == 1).sum(-1) == 1) & ((y != 0).sum(-1) == 1)
+        return (np if isinstance(y, np.ndarray) else jnp).where(one_hot, y.argmax(-1), -1)
+
+    def accepts(self, y: Any) -> Any:
+        return (y >= 0) & (y < self.classes) & (y % 1 == 0)
+
+    @property
+    def valid_targets(self) -> str:
+        return f"whole labels from 0 to {self.classes - 1}, or one-hot rows"
+
+    def _cross_entropy(self, outputs: Array, y: Array, smoothing: float) -> Array:
+        target = jax.nn.one_hot(y.astype(jnp.int32), self.classes, dtype=outputs.dtype)
+        if smoothing:
+            target = optax.losses.smooth_labels(target, smoothing)
+        return -jnp.sum(target * jax.nn.log_softmax(outputs), axis=-1)
+
+    def loss(self, outputs: Array, y: Array) -> Array:
+        return self._cross_entropy(outputs, y, self.smoothing)
+
+    def log_prob(self, outputs: Array, y: Array) -> Array:
+        return -self._cross_entropy(outputs, y, 0.0)
+
+    def probabilities(self, outputs: Array) -> Array:
+        return jax.nn.softmax(outputs)
+
+    def decide(self, probabilities: Array) -> Array:
+        return _label(jnp.argmax(probabilities, axis=-1), jnp.isnan(probabilities).any(axis=-1))
+
+    def predict(self, outputs: Array) -> Array:
+        return self.decide(outputs)  # softmax keeps the order
+
+    def sample(self, key: Array, outputs: Array) -> Array:
+        return self.decide(outputs + jax.random.gumbel(key, outputs.shape, outputs.dtype))

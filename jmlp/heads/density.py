@@ -1,0 +1,130 @@
+"""Heads that learn a density over real targets."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import ndtri
+from jax.scipy.stats import norm
+
+from jmlp import checks
+from jmlp.heads.base import VectorHead
+
+# In units of the targets' spread. Without it, a density collapses onto repeated targets.
+SCALE_FLOOR = 1e-3
+
+
+class _Density(VectorHead):
+    def loss(self, outputs: Array, y: Array) -> Array:
+        return -self.log_prob(outputs, y)
+
+
+def _normals(outputs: Array) -> tuple[Array, Array]:
+    mean, raw = jnp.split(outputs, 2, axis=-1)
+    return mean, jax.nn.softplus(raw) + SCALE_FLOOR
+
+
+class Gaussian(_Density):
+    """Learns a mean and a deviation for each of `d` independent targets."""
+
+    d: int | None = None
+
+    @property
+    def width(self) -> int:
+        return 2 * super().width
+
+    def predict(self, outputs: Array) -> Array:
+        return self._targets(_normals(outputs)[0])
+
+    def variance(self, outputs: Array) -> Array:
+        return self._targets(_normals(outputs)[1] ** 2)
+
+    def log_prob(self, outputs: Array, y: Array) -> Array:
+        return jnp.sum(norm.logpdf(self._columns(y), *_normals(outputs)), axis=-1)
+
+    def cdf(self, outputs: Array, y: Array) -> Array:
+        return self._targets(norm.cdf(self._columns(y), *_normals(outputs)))
+
+    def quantile(self, outputs: Array, level: Any) -> Array:
+        mean, scale = _normals(outputs)
+        return self._targets(mean + scale * ndtri(level))
+
+    def sample(self, key: Array, outputs: Array) -> Array:
+        mean, scale = _normals(outputs)
+        return self._targets(mean + scale * jax.random.normal(key, mean.shape, mean.dtype))
+
+
+class Mixture(_Density):
+    """A mixture density network: `components` Gaussians, each diagonal over the `d` targets."""
+
+    components: int
+    d: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(components=checks.whole("components", self.components))
+
+    @property
+    def width(self) -> int:
+        return self.components * (1 + 2 * super().width)
+
+    def parts(self, outputs: Array) -> tuple[Array, Array, Array]:
+        """Log weights `(..., components)`, and means and deviations `(..., components, d)`."""
+        logits, rest = jnp.split(outputs, [self.components], axis=-1)
+        return jax.nn.log_softmax(logits), *_normals(rest.reshape(*logits.shape, 2 * (self.d or 1)))
+
+    def _average(self, log_weights: Array, values: Array) -> Array:
+        return self._targets(jnp.sum(jnp.exp(log_weights)[..., None] * values, axis=-2))
+
+    def predict(self, outputs: Array) -> Array:
+        log_weights, mean, _ = self.parts(outputs)
+        return self._average(log_weights, mean)
+
+    def variance(self, outputs: Array) -> Array:
+        log_weights, mean, scale = self.parts(outputs)
+        offset = mean - self._columns(self.predict(outputs))[..., None, :]
+        return self._average(log_weights, scale**2 + offset**2)
+
+    def log_prob(self, outputs: Array, y: Array) -> Array:
+        log_weights, mean, scale = self.parts(outputs)
+        each = jnp.sum(norm.logpdf(self._columns(y)[..., None, :], mean, scale), axis=-1)
+        return jax.nn.logsumexp(log_weights + each, axis=-1)
+
+    def cdf(self, outputs: Array, y: Array) -> Array:
+        log_weights, mean, scale = self.parts(outputs)
+        return self._average(log_weights, norm.cdf(self._columns(y)[..., None, :], mean, scale))
+
+    def quantile(self, outputs: Array, level: Any) -> Array:
+        _, mean, scale = self.parts(outputs)
+        each = self._targets(jnp.moveaxis(mean + scale * ndtri(level), -2, 0))
+        return mixture_quantile(lambda y: self.cdf(outputs, y), level, each)
+
+    def sample(self, key: Array, outputs: Array) -> Array:
+        log_weights, mean, scale = self.parts(outputs)
+        choice_key, noise_key = jax.random.split(key)
+        chosen = jax.random.categorical(choice_key, log_weights)[..., None, None]
+        draws = mean + scale * jax.random.normal(noise_key, mean.shape, mean.dtype)
+        return self._targets(jnp.take_along_axis(draws, chosen, axis=-2)[..., 0, :])
+
+
+def mixture_quantile(cdf: Callable[[Array], Array], level: Any, each: Array) -> Array:
+    """Solves `cdf(y) = level` between the components' own quantiles, `each`, stacked on axis 0."""
+    low, high = jax.lax.stop_gradient((each.min(axis=0), each.max(axis=0)))
+
+    def bisect(excess: Callable[[Array], Array], _: Array) -> Array:
+        def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+            middle = (bounds[0] + bounds[1]) / 2
+            below = excess(middle) < 0
+            return jnp.where(below, middle, bounds[0]), jnp.where(below, bounds[1], middle)
+
+        root: Array = jax.lax.fori_loop(0, jnp.finfo(low.dtype).bits, halve, (low, high))[1]
+        return root
+
+    def divide_by_density(linear: Callable[[Array], Array], y: Array) -> Array:
+        return y / jnp.maximum(linear(jnp.ones_like(y)), jnp.finfo(y.dtype).tiny ** 0.5)
+
+    # Bisection has no useful derivative; the implicit function theorem gives the true one.
+    root: Array = jax.lax.custom_root(lambda y: cdf(y) - level, low, bisect, divide_by_density)
+    return root

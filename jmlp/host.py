@@ -1,0 +1,61 @@
+"""The host's side of running compiled code: buffers that JAX can share, and worker threads."""
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+
+from jmlp.checks import HostArray
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_ALIGNMENT = 64  # on a CPU, `jax.device_put` copies any buffer that is not aligned so
+_SETTINGS = ("enable_x64", "default_matmul_precision", "default_device", "debug_nans", "disable_jit")
+
+
+def on_cpu() -> bool:
+    """Whether computations run on the CPU by default."""
+    device = jax.config.jax_default_device or jax.default_backend()
+    return bool(getattr(device, "platform", device) == "cpu")
+
+
+def cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def shareable(shape: tuple[int, ...], dtype: Any) -> HostArray:
+    """An empty array that `jax.device_put` takes without a copy on a CPU."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+@contextlib.contextmanager
+def workers(count: int) -> Iterator[ThreadPoolExecutor]:
+    """A thread pool that drops its queue on the way out, so that Ctrl-C is quick."""
+    pool = ThreadPoolExecutor(count)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def with_my_settings(function: Callable[P, T]) -> Callable[P, T]:
+    """`function` under this thread's JAX settings, which other threads do not inherit."""
+    settings = {name: getattr(jax.config, f"jax_{name}") for name in _SETTINGS}
+
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with contextlib.ExitStack() as stack:
+            for name, value in settings.items():
+                stack.enter_context(getattr(jax, name)(value))
+            return function(*args, **kwargs)
+
+    return wrapped

@@ -1,0 +1,97 @@
+"""What a layer is, and how a sequence of layers is initialized and run."""
+
+import abc
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+from jax import Array
+
+from jmlp.description import Description, Params
+from jmlp.randomness import subkey
+
+# probe(layer, params, pre-activations) -> activations, called in place of `layer.activate`.
+Probe = Callable[["Layer", Params, Array], Array]
+
+
+class Layer(Description):
+    """A map from `(..., inputs)` to `(..., outputs)` that treats each row on its own.
+
+    A subclass lists its settings as annotated fields and defines `apply`; the rest has defaults.
+    Params named `"w"` count as weight matrices, for `l2` and weight decay.
+    """
+
+    @property
+    def random(self) -> bool:
+        """Whether `apply` uses its key."""
+        return False
+
+    @property
+    def differentiable(self) -> bool:
+        """Whether gradients can train the layer and those before it."""
+        return True
+
+    @property
+    def has_params(self) -> bool:
+        """Whether the layer has an entry in `params["layers"]`."""
+        return type(self).initialize is not Layer.initialize
+
+    def output_width(self, inputs: int) -> int:
+        """The size of the output's last axis."""
+        return inputs
+
+    def initialize(self, key: Array, inputs: int) -> Params:
+        """Fresh params for rows of `inputs` numbers."""
+        return {}
+
+    @abc.abstractmethod
+    def apply(self, params: Params, x: Array, key: Array | None) -> Array:
+        """The pre-activations. `key` is None unless the pass is meant to be random."""
+
+    def activate(self, params: Params, z: Array) -> Array:
+        """The activations, from the pre-activations."""
+        return z
+
+    def run(self, params: Params, x: Array, key: Array | None, probe: Probe | None) -> Array:
+        """The whole layer. Only a layer that holds others overrides this, to pass `probe` on."""
+        z = self.apply(params, x, key)
+        return probe(self, params, z) if probe else self.activate(params, z)
+
+
+def as_layers(layers: Any) -> tuple[Layer, ...]:
+    """Checks a user's list of layers."""
+    if isinstance(layers, Iterable):
+        layers = tuple(layers)
+        if all(isinstance(layer, Layer) for layer in layers):
+            return layers  # type: ignore[no-any-return]
+    raise TypeError(f"layers must be a list of layers, such as [Dense(64)]; got {layers!r}.")
+
+
+def widths(layers: Sequence[Layer], inputs: int) -> list[int]:
+    """The width before each layer, and after the last."""
+    result = [inputs]
+    for layer in layers:
+        result.append(layer.output_width(result[-1]))
+    return result
+
+
+def initialize_all(layers: Sequence[Layer], key: Array, inputs: int) -> list[Params]:
+    """Params for the layers that have any. Layers without do not change the others' draws."""
+    sized = [pair for pair in zip(layers, widths(layers, inputs), strict=False) if pair[0].has_params]
+    return [layer.initialize(subkey(key, i), width) for i, (layer, width) in enumerate(sized)]
+
+
+def run_all(
+    layers: Sequence[Layer], params: list[Params], x: Array, key: Array | None, probe: Probe | None
+) -> Array:
+    """Runs the layers in order, each with a key of its own."""
+    remaining = iter(params)
+    for index, layer in enumerate(layers):
+        expected = (*x.shape[:-1], layer.output_width(x.shape[-1]))
+        with jax.named_scope(type(layer).__name__):
+            x = layer.run(next(remaining) if layer.has_params else {}, x, subkey(key, index), probe)
+        if x.shape != expected:
+            raise ValueError(
+                f"{layer!r} returned shape {x.shape}, not {expected}. Define its output_width."
+            )
+    return x

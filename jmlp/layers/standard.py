@@ -1,0 +1,188 @@
+"""The layers of the feedforward toolbox."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jmlp import activations, checks, initializers, randomness
+from jmlp.description import Params
+from jmlp.initializers import Initializer
+from jmlp.layers.base import Layer, Probe, as_layers, initialize_all, run_all, widths
+
+
+class _Units(Layer):
+    """A layer of `width` units."""
+
+    width: int
+
+    def __post_init__(self) -> None:
+        self._set(width=checks.whole("width", self.width))
+
+    def output_width(self, inputs: int) -> int:
+        return self.width
+
+
+class Dense(_Units):
+    """`activation(x @ w + b)`. `init=None` takes the initializer that suits the activation."""
+
+    activation: str | activations.Function = "relu"
+    init: str | Initializer | None = None
+    bias_init: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.init is not None:
+            initializers.resolve(self.init)
+        self._set(
+            activation=activations.canonical(self.activation),
+            bias_init=checks.number("bias_init", self.bias_init),
+        )
+
+    @property
+    def differentiable(self) -> bool:
+        return activations.resolve(self.activation).differentiable
+
+    def initialize(self, key: Array, inputs: int) -> Params:
+        activation = activations.resolve(self.activation)
+        per_unit = [("b", self.bias_init), *activation.learned]
+        return {
+            "w": initializers.matrix(key, inputs, self.width, self.init or activation.initializer),
+            **{name: jnp.full(self.width, start, float) for name, start in per_unit},
+        }
+
+    def apply(self, params: Params, x: Array, key: Array | None) -> Array:
+        return jnp.dot(x, params["w"]) + params["b"]  # type: ignore[no-any-return]
+
+    def activate(self, params: Params, z: Array) -> Array:
+        activation = activations.resolve(self.activation)
+        return activation.function(z, **{name: params[name] for name, _ in activation.learned})
+
+
+class Dropout(Layer):
+    """Given a key, zeroes a share `rate` of its inputs and scales up the rest to keep the mean."""
+
+    rate: float
+    rates: ClassVar[tuple[str, ...]] = ("rate",)
+
+    def __post_init__(self) -> None:
+        self._set(rate=checks.number("The dropout rate", self.rate, 0, 1, closed=True))
+
+    @property
+    def random(self) -> bool:
+        return True
+
+    def apply(self, params: Params, x: Array, key: Array | None) -> Array:
+        if key is None:
+            return x
+        rate = jnp.asarray(self.rate, x.dtype)
+        return x * jnp.where(randomness.uniform(key, x.shape) >= rate, 1 / (1 - rate), 0)
+
+
+class Maxout(_Units):
+    """Each unit is the largest of `pieces` affine maps; `w` is `(inputs, pieces, width)`."""
+
+    pieces: int = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(pieces=checks.whole("pieces", self.pieces))
+
+    def initialize(self, key: Array, inputs: int) -> Params:
+        # Drawn as a matrix, since JAX would count the pieces into the fan-in of three axes.
+        w = initializers.matrix(key, inputs, self.pieces * self.width, "lecun_normal")
+        shape = (self.pieces, self.width)
+        return {"w": w.reshape(inputs, *shape), "b": jnp.zeros(shape)}
+
+    def apply(self, params: Params, x: Array, key: Array | None) -> Array:
+        return jnp.dot(x, params["w"].reshape(x.shape[-1], -1)) + jnp.ravel(params["b"])
+
+    def activate(self, params: Params, z: Array) -> Array:
+        largest, *others = jnp.split(z, self.pieces, axis=-1)
+        for piece in others:
+            largest = jnp.maximum(largest, piece)
+        return largest
+
+
+class RBF(_Units):
+    """Gaussian bumps `exp(-|x - centre|² / (2 radius²))`, with learned centres and radii.
+
+    They start among standardized inputs, and wide enough to respond in any dimension.
+    """
+
+    def initialize(self, key: Array, inputs: int) -> Params:
+        return {
+            "centres": jax.random.normal(key, (inputs, self.width)),
+            "log_radius": jnp.full(self.width, math.log(inputs / 2) / 2, float),
+        }
+
+    def apply(self, params: Params, x: Array, key: Array | None) -> Array:
+        centres = params["centres"]
+        squares = jnp.sum(x**2, axis=-1, keepdims=True) + jnp.sum(centres**2, axis=0)
+        return (jnp.dot(x, centres) - squares / 2) * jnp.exp(-2 * params["log_radius"])
+
+    def activate(self, params: Params, z: Array) -> Array:
+        return jnp.exp(z)
+
+
+class LayerNorm(Layer):
+    """Gives each row mean 0 and variance 1, then a learned gain and bias."""
+
+    epsilon: float = 1e-5
+
+    def __post_init__(self) -> None:
+        self._set(epsilon=checks.number("epsilon", self.epsilon, 0))
+
+    def initialize(self, key: Array, inputs: int) -> Params:
+        return {"gain": jnp.ones(inputs), "b": jnp.zeros(inputs)}
+
+    def apply(self, params: Params, x: Array, key: Array | None) -> Array:
+        centred = x - jnp.mean(x, axis=-1, keepdims=True)
+        variance = jnp.mean(centred**2, axis=-1, keepdims=True)
+        normal = centred * jax.lax.rsqrt(variance + self.epsilon)
+        return normal * params["gain"] + params["b"]  # type: ignore[no-any-return]
+
+
+class Residual(Layer):
+    """`x + layers(x)`. Across a change of width, the skip is a learned linear map."""
+
+    layers: Sequence[Layer]
+
+    def __post_init__(self) -> None:
+        self._set(layers=as_layers(self.layers))
+
+    @property
+    def random(self) -> bool:
+        return any(layer.random for layer in self.layers)
+
+    @property
+    def differentiable(self) -> bool:
+        return all(layer.differentiable for layer in self.layers)
+
+    @property
+    def has_params(self) -> bool:
+        return any(layer.has_params for layer in self.layers)
+
+    def output_width(self, inputs: int) -> int:
+        outputs = widths(self.layers, inputs)[-1]
+        if outputs != inputs and not self.has_params:
+            raise ValueError(f"{self!r} changes the width, so it needs a layer with weights.")
+        return outputs
+
+    def initialize(self, key: Array, inputs: int) -> Params:
+        params: Params = {"layers": initialize_all(self.layers, randomness.subkey(key, 0), inputs)}
+        if (outputs := self.output_width(inputs)) != inputs:
+            skip = initializers.matrix(randomness.subkey(key, 1), inputs, outputs, "lecun_normal")
+            params["skip"] = {"w": skip}
+        return params
+
+    def apply(self, params: Params, x: Array, key: Array | None) -> Array:
+        return self.run(params, x, key, None)
+
+    def run(self, params: Params, x: Array, key: Array | None, probe: Probe | None) -> Array:
+        skip = jnp.dot(x, params["skip"]["w"]) if "skip" in params else x
+        total = skip + run_all(self.layers, params.get("layers", []), x, key, probe)
+        return probe(self, params, total) if probe else total

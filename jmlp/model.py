@@ -1,0 +1,180 @@
+"""`Model`: one network's description, and what it computes from params.
+
+The methods here take arrays that are ready to use. Users call them through `jmlp.functional`.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jmlp import activations, checks, scaling
+from jmlp.description import Description, Params
+from jmlp.heads import Head
+from jmlp.initializers import Initializer
+from jmlp.layers import Dense, Dropout, Layer
+from jmlp.layers.base import Probe, as_layers, initialize_all, run_all, widths
+from jmlp.randomness import Stream, subkey
+
+
+class Model(Description):
+    """A network of `features` inputs, hidden `layers` and a `head`. It holds no weights."""
+
+    features: int
+    layers: Sequence[Layer]
+    head: Head
+
+    def __post_init__(self) -> None:
+        self._set(features=checks.whole("features", self.features), layers=as_layers(self.layers))
+        if not isinstance(self.head, Head):
+            raise TypeError(f"head must be a head, such as heads.Mean(); got {self.head!r}.")
+
+    @property
+    def member(self) -> "Model":
+        """The single network: here, the model itself."""
+        return self
+
+    @property
+    def member_axes(self) -> tuple[int, ...]:
+        """The leading axes of every param: none."""
+        return ()
+
+    @property
+    def random(self) -> bool:
+        """Whether a key changes the forward pass."""
+        return any(layer.random for layer in self.layers)
+
+    @property
+    def widths(self) -> list[int]:
+        """The width of the input, of each layer and of the raw outputs."""
+        return [*widths(self.layers, self.features), self.head.width]
+
+    def initialize(self, key: Array) -> Params:
+        key = subkey(key, Stream.INIT)
+        return {
+            "layers": initialize_all(self.layers, subkey(key, 0), self.features),
+            "head": self.head.initialize(subkey(key, 1), self.widths[-2]),
+        }
+
+    def forward(
+        self, params: Params, x: Array, key: Array | None = None, probe: Probe | None = None
+    ) -> Array:
+        x = scaling.scale(params, "x", jnp.asarray(x, _dtype(params)))
+        hidden = run_all(self.layers, params["layers"], x, key, probe)
+        with jax.named_scope(type(self.head).__name__):
+            return self.head.apply(params["head"], hidden)
+
+    def score(self, params: Params, outputs: Array, y: Array, method: str = "loss") -> Array:
+        """The head's `loss` or `log_prob` of each row, on scaled targets. Bad labels give NaN."""
+        rows = outputs.shape[:-1]
+        y = self.head.read_targets(jnp.asarray(y, outputs.dtype), rows)
+        if (accepted := self.head.accepts(y)) is not None:
+            # Through the outputs, so that the gradient is NaN too.
+            outputs *= jnp.where(accepted.reshape(*rows, -1).all(-1, keepdims=True), 1, jnp.nan)
+        values: Array = getattr(self.head, method)(outputs, scaling.scale(params, "y", y))
+        if values.shape != rows:
+            raise ValueError(
+                f"{type(self.head).__name__}.{method} must give one value a row, shape {rows}; "
+                f"got {values.shape}."
+            )
+        return values
+
+    def row_losses(self, params: Params, x: Array, y: Array, key: Array | None) -> Array:
+        return self.score(params, self.forward(params, x, key), y)
+
+    def _outputs(self, params: Params, x: Array, key: Array | None = None) -> Array:
+        """`forward`, with NaN for rows that hold one, whatever the layers make of it."""
+        known = jnp.isfinite(x).all(axis=-1, keepdims=True)
+        return jnp.where(known, self.forward(params, x, key), jnp.nan)
+
+    def predict(self, params: Params, x: Array, key: Array | None) -> Array:
+        return scaling.unscale(params, self.head.predict(self._outputs(params, x, key)))
+
+    def probabilities(self, params: Params, x: Array, key: Array | None) -> Array:
+        return self.head.probabilities(self._outputs(params, x, key))
+
+    def log_prob(self, params: Params, x: Array, y: Array) -> Array:
+        scaled = self.score(params, self._outputs(params, x), y, "log_prob")
+        return scaled - scaling.log_volume(params)
+
+    def quantile(self, params: Params, x: Array, level: float) -> Array:
+        return scaling.unscale(params, self.head.quantile(self._outputs(params, x), level))
+
+    def variances(self, params: Params, x: Array) -> tuple[Array, Array]:
+        noise = scaling.unscale_variance(params, self.head.variance(self._outputs(params, x)))
+        return noise, 0 * noise
+
+    def sample(self, params: Params, x: Array, key: Array) -> Array:
+        return scaling.unscale(params, self.head.sample(key, self._outputs(params, x)))
+
+    def __str__(self) -> str:
+        shapes = param_shapes(self)
+        remaining = iter(shapes["layers"])
+        counts = [count(next(remaining)) if layer.has_params else 0 for layer in self.layers]
+        names = ["input", *map(_brief, self.layers), _brief(self.head)]
+        pad = max(map(len, names))
+        rows = zip(names, self.widths, [0, *counts, count(shapes["head"])], strict=True)
+        lines = [f"Model with {count(shapes):,} parameters", f"  {'':{pad}}   width  parameters"]
+        lines += [f"  {name:{pad}} {width:7} {size:11,}" for name, width, size in rows]
+        return "\n".join(lines)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+
+def mlp(
+    features: int,
+    hidden: Iterable[int],
+    head: Head,
+    *,
+    activation: str | activations.Function = "relu",
+    dropout: float = 0.0,
+    init: str | Initializer | None = None,
+) -> Model:
+    """A `Model` of `Dense` layers with the widths in `hidden`, each followed by any dropout.
+
+    >>> mlp(8, [64], heads.Mean(), activation="tanh").layers == (layers.Dense(64, "tanh"),)
+    True
+    """
+    if not isinstance(hidden, Iterable):
+        raise TypeError(f"hidden must be a list of widths, such as [64, 64]; got {hidden!r}.")
+    Dense(1, activation, init)  # checks the names even where there is no hidden layer
+    drop = Dropout(dropout)
+    after = [drop] if isinstance(dropout, jax.core.Tracer) or dropout else []
+    blocks = ([Dense(width, activation, init), *after] for width in hidden)
+    return Model(features, [layer for block in blocks for layer in block], head)
+
+
+@jax.jit
+def initialize(key: Any, model: Any) -> Params:
+    """`model.initialize`, compiled. Its trace also serves `param_shapes`."""
+    params: Params = model.initialize(key)
+    return params
+
+
+def param_shapes(model: Any) -> Params:
+    """The params that `init` would give, as shapes alone."""
+    shapes: Params = initialize.eval_shape(jax.ShapeDtypeStruct((2,), jnp.uint32), model)
+    return shapes
+
+
+def count(params: Any) -> int:
+    """The number of parameters in a pytree of arrays or shapes."""
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(params))
+
+
+def _dtype(params: Params) -> Any:
+    return jnp.result_type(float, *jax.tree.leaves(params["head"]))
+
+
+def _brief(value: Any) -> str:
+    """A short form of `repr`, without the settings that are unset."""
+    if isinstance(value, Description):
+        shown = [(name, setting) for name, setting in value.settings().items() if setting]
+        return f"{type(value).__name__}({', '.join(f'{n}={_brief(s)}' for n, s in shown)})"
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_brief, value))}]"
+    return str(getattr(value, "__name__", value))

@@ -1,0 +1,1 @@
+"""Training, from one pure step up to `fit` and `sweep`."""

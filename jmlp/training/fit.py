@@ -1,0 +1,154 @@
+"""`fit`: the whole run, and the one place with side effects on the host."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jmlp import checks, memory
+from jmlp.description import Params
+from jmlp.ensembles import AnyModel, Ensemble
+from jmlp.params import check_model, check_params, named_leaves
+from jmlp.randomness import Seed, member_seed, seed_of
+from jmlp.training import members, placement, progress as progress_bar
+from jmlp.training.data import Table
+from jmlp.training.members import Group
+from jmlp.training.options import Job, Options
+from jmlp.training.result import Diverged, Interrupted, Result, join
+from jmlp.training.splits import Split, validation_split
+from jmlp.training.step import Loss, Optimizer, refuse_weights
+
+
+def fit(
+    key: Array,
+    model: AnyModel,
+    x: Any,
+    y: Any,
+    *,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    optimizer: str | Optimizer = "adam",
+    learning_rate: float | None = None,
+    schedule: str | Callable[..., Any] = "cosine",
+    l2: float = 0.0,
+    sample_weight: Any = None,
+    standardize: bool = True,
+    shuffle: bool = True,
+    validation: float | tuple[Any, Any] | None = None,
+    patience: int | None = None,
+    target_loss: float | None = None,
+    params: Params | None = None,
+    loss: Loss | None = None,
+    callback: Callable[[Result], Any] | None = None,
+    progress: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    devices: Sequence[jax.Device] | None = None,
+) -> Result:
+    """Trains `model` on `x`, `(rows, features)`, and `y`, both in the user's units.
+
+    Args:
+        key: Decides the initial params, the validation split, the order of rows and dropout.
+        epochs: Passes over the training rows. By default about 8,000 steps, in 10 to 1,000 epochs.
+        batch_size: Rows in a step. By default 32 to 128, by the number of rows; all for L-BFGS.
+        optimizer: sgd, momentum, nag, adagrad, adadelta, rmsprop, adam, adamax, nadam, adamw or
+            lbfgs; or an optax optimizer, which is used exactly as given.
+        learning_rate: The peak rate. Each named optimizer has its own default.
+        schedule: `"cosine"` (after a short warm-up), `"constant"`, or a function from the step
+            to the rate, such as an optax schedule.
+        l2: Adds `l2 * sum(w**2)` over the weight matrices.
+        sample_weight: A number for each row.
+        standardize: Learns `params["scaling"]` from the training rows, unless `params` is given.
+        shuffle: Takes the rows in a new order each epoch.
+        validation: A share of the rows to hold out, or `(x_val, y_val)`. The result then has the
+            params of the best epoch.
+        patience: Stops after this many epochs without a lower validation loss.
+        target_loss: Stops once `history["loss"]` is no higher.
+        params: Starts from exactly these, with their scaling or lack of one.
+        loss: Your own `loss(params, model, x, y, *, key) -> scalar`; `y` may then be None. Use
+            `predict` in it for the user's units, since `forward` is on the scaled targets.
+        callback: Gets the result so far after each epoch, and stops the run by returning True.
+        progress: Shows a bar. By default only on long runs in a terminal or notebook.
+        checkpoint: A file that the run is saved to as it goes. The same call resumes from it.
+        devices: Splits each batch, or an ensemble's members, over these JAX devices.
+
+    Returns:
+        A `Result`. Its history is on the scaled targets and leaves out `l2`.
+
+    Raises:
+        Diverged: The loss stopped being finite. It carries the last good `.result`.
+        Interrupted: On Ctrl-C. It carries `.result` too.
+    """
+    seed = np.asarray(seed_of(key))
+    check_model(model)
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function of the result so far, got {callback!r}.")
+    options = Options(
+        epochs, batch_size, optimizer, learning_rate, schedule, l2, standardize, shuffle, patience,
+        target_loss, loss,
+    )  # fmt: skip
+    table = read_table(model, x, y, sample_weight, loss)
+    jobs = make_jobs(seed, model, options, validation_split(seed, model, table, validation), params)
+    where = placement.choose(len(jobs), devices)
+    held = jobs[0].footprint + 4 * len(jobs) * jobs[0].parameters * checks.float_dtype().itemsize
+    memory.require(held, f"Training {len(jobs):,} networks of {jobs[0].parameters:,} parameters")
+    run = Run(model, members.make_groups(jobs, where))
+    return run.finish(callback, progress, checkpoint)
+
+
+def read_table(model: AnyModel, x: Any, y: Any, sample_weight: Any, loss: Loss | None) -> Table:
+    """The data, checked."""
+    if sample_weight is not None:
+        refuse_weights(loss)
+    return Table(model, x, y, sample_weight, own_loss=loss is not None)
+
+
+def make_jobs(
+    seed: Seed, model: AnyModel, options: Options, split: Split, params: Params | None
+) -> list[Job]:
+    """A job for the model, or for each of its members."""
+    split[0].check_precision()
+    if params is not None:
+        check_params(params, model)
+        params = jax.tree.map(lambda leaf: np.asarray(leaf, checks.float_dtype()), params)
+        for name, leaf in named_leaves(params).items():
+            if not np.isfinite(leaf).all():
+                raise ValueError(f"params must be finite, but {name} is not.")
+    job = options.job(seed, model.member, *split, params)
+    if not isinstance(model, Ensemble):
+        return [job]
+    return [
+        job._replace(
+            seed=member_seed(seed, i),
+            given=job.given if params is None else jax.tree.map(lambda leaf, i=i: leaf[i], params),
+        )
+        for i in range(model.size)
+    ]
+
+
+def gather(model: AnyModel, results: Sequence[Result]) -> Result:
+    """The model's result from those of its jobs."""
+    result = join(results) if isinstance(model, Ensemble) else results[0]
+    return dataclasses.replace(result, params=jax.device_put(result.params))
+
+
+@dataclasses.dataclass
+class Run:
+    """One call of `fit`, and what happens between its stretches."""
+
+    model: AnyModel
+    groups: list[Group]
+
+    def result(self, unfinished: str | None) -> Result:
+        return gather(self.model, [r for group in self.groups for r in group.results(unfinished)])
+
+    def finish(self, callback: Any, progress: bool | None, path: Any) -> Result:
+        try:
+            with progress_bar.bar(progress, self.groups[0].limit, "epochs") as show:
+                members.run(self.groups, lambda: None)
+        except KeyboardInterrupt:
+            raise Interrupted("fit was interrupted", self.result("interrupted")) from None
+        return self.result("callback")

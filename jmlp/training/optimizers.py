@@ -1,0 +1,68 @@
+"""The named optimizers and learning-rate schedules."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from jmlp.description import Params
+from jmlp.params import weight_mask
+from jmlp.training.step import Optimizer
+
+_WARM_UP = 0.05  # the share of a cosine run over which the rate rises
+
+
+class Named(NamedTuple):
+    """How to build an optimizer from a learning rate, and the default rate."""
+
+    build: Callable[[Any], Optimizer]
+    rate: float
+    elementwise: bool = True  # it can work on all params as one flat vector
+
+
+# A short memory for squared gradients keeps Adam stable at the high rates that train fastest.
+_ADAM = {"b2": 0.95}
+
+OPTIMIZERS = {
+    "sgd": Named(optax.sgd, 0.05),
+    "momentum": Named(functools.partial(optax.sgd, momentum=0.9), 0.01),
+    "nag": Named(functools.partial(optax.sgd, momentum=0.9, nesterov=True), 0.01),
+    "adagrad": Named(functools.partial(optax.adagrad, initial_accumulator_value=0, eps=1e-10), 0.03),
+    "adadelta": Named(optax.adadelta, 1.0),
+    "rmsprop": Named(optax.rmsprop, 0.002),
+    "adam": Named(functools.partial(optax.adam, **_ADAM), 0.005),
+    "adamax": Named(optax.adamax, 0.01),
+    "nadam": Named(functools.partial(optax.nadam, **_ADAM), 0.005),
+    "adamw": Named(
+        functools.partial(optax.adamw, weight_decay=0.01, mask=weight_mask, **_ADAM), 0.005, False
+    ),
+    "lbfgs": Named(lambda _: optax.lbfgs(), 1.0, False),
+}
+
+
+def _cosine(step: Array, steps: Array) -> Array:
+    # Not optax's schedule: that one needs the length as a Python number, and so would recompile.
+    rise = jnp.minimum(1, (step + 1) / (_WARM_UP * steps))
+    return rise * (1 + jnp.cos(jnp.pi * step / steps)) / 2
+
+
+SCHEDULES: dict[str, Callable[[Array, Array], Any]] = {"cosine": _cosine, "constant": lambda *_: 1}
+
+
+def is_lbfgs(optimizer: str | Optimizer, shapes: Params) -> bool:
+    """Whether this is L-BFGS, which needs the same objective at every step."""
+    if isinstance(optimizer, str):
+        return optimizer == "lbfgs"
+
+    def found(node: Any) -> bool:
+        return isinstance(node, optax.ScaleByLBFGSState)
+
+    try:
+        state = jax.eval_shape(optimizer.init, shapes)
+    except ValueError:  # a mask that expects the scaling
+        return False
+    return any(map(found, jax.tree.leaves(state, is_leaf=found)))
