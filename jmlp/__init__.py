@@ -1,6 +1,7 @@
 """Multilayer perceptrons in JAX: plain pytrees, pure functions and a fast `fit`."""
 
-from jmlp import heads, layers
+from jmlp import diagnostics, heads, layers, perceptron
+from jmlp.annealing import anneal
 from jmlp.ensembles import Ensemble, ensemble
 from jmlp.functional import (
     forward,
@@ -16,9 +17,11 @@ from jmlp.functional import (
 )
 from jmlp.model import Model, mlp
 from jmlp.params import weight_mask
+from jmlp.storage import load, register, save
 from jmlp.training.fit import fit
 from jmlp.training.result import Diverged, Interrupted, Result, best_member
 from jmlp.training.step import State, init_state, make_step
+from jmlp.training.sweep import Study, sweep
 
 __all__ = [
     "Diverged",
@@ -27,7 +30,10 @@ __all__ = [
     "Model",
     "Result",
     "State",
+    "Study",
+    "anneal",
     "best_member",
+    "diagnostics",
     "ensemble",
     "fit",
     "forward",
@@ -35,15 +41,20 @@ __all__ = [
     "init",
     "init_state",
     "layers",
+    "load",
     "log_prob",
     "loss",
     "make_step",
     "mlp",
+    "perceptron",
     "predict",
     "predict_interval",
     "predict_members",
     "predict_proba",
     "predict_variance",
+    "register",
     "sample",
+    "save",
+    "sweep",
     "weight_mask",
 ]

@@ -95,6 +95,14 @@ def as_array(name: str, value: Any) -> Any:
     return host_array(name, value).astype(float_dtype(), copy=False)
 
 
+def finite(name: str, array: HostArray) -> HostArray:
+    """`array`, if it holds no NaN or infinity."""
+    if not np.isfinite(array).all():
+        index = tuple(np.argwhere(~np.isfinite(array))[0])
+        raise ValueError(f"{name} is {array[index]} at {cell(index)}, but must be finite.")
+    return array
+
+
 def features(name: str, shape: tuple[int, ...], count: int) -> None:
     """Checks that an array of this shape is `(..., count)`."""
     if shape[-1:] == (count,):

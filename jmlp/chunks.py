@@ -73,10 +73,7 @@ def by_rows(
             result[start : start + size] = np.asarray(part)[: count - start]
 
     store(0, first)
-    if count > size:
-        finish = host.with_my_settings(lambda start: store(start, compute(start)))
-        with host.workers(host.cores()) as pool:
-            list(pool.map(finish, range(size, count, size)))
+    host.in_parallel(lambda start: store(start, compute(start)), range(size, count, size))
     return structure.unflatten(jax.device_put([r.reshape(rows + r.shape[1:]) for r in results]))
 
 

@@ -51,7 +51,9 @@ def _interval(params: Params, model: AnyModel, x: Array, *_: None, tail: Any) ->
 
 
 @_compiled
-def _loss(params: Params, model: AnyModel, x: Array, y: Array, key: Any, weight: Any, l2: Any) -> Any:
+def _loss(
+    params: Params, model: AnyModel, x: Array, y: Array, key: Any, weight: Any, l2: Any
+) -> Any:
     value = mean_loss(model.row_losses(params, x, y, key), weight)
     members = np.prod(model.member_axes, dtype=int).item()
     return value if l2 is None else value + l2 * squared_weights(params) / members
@@ -134,7 +136,7 @@ def _is_one_row(x: Any) -> bool:
 
 
 def predict_proba(params: Params, model: AnyModel, x: Any, *, key: Array | None = None) -> Array:
-    """`(..., classes)` for `Categorical`; for `Bernoulli`, the probability of each label being 1."""
+    """`(..., classes)` for `Categorical`; for `Bernoulli`, the chance that each label is 1."""
     return by_rows(_proba, params, model, x, key=key)  # type: ignore[no-any-return]
 
 

@@ -16,7 +16,13 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _ALIGNMENT = 64  # on a CPU, `jax.device_put` copies any buffer that is not aligned so
-_SETTINGS = ("enable_x64", "default_matmul_precision", "default_device", "debug_nans", "disable_jit")
+_SETTINGS = (
+    "enable_x64",
+    "default_matmul_precision",
+    "default_device",
+    "debug_nans",
+    "disable_jit",
+)
 
 
 def on_cpu() -> bool:
@@ -46,6 +52,14 @@ def workers(count: int) -> Iterator[ThreadPoolExecutor]:
         yield pool
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_parallel(function: Callable[[int], T], items: range) -> list[T]:
+    """`function` of each item, shared over the cores if there are enough items to pay for it."""
+    if len(items) < 4:
+        return [function(item) for item in items]
+    with workers(cores()) as pool:
+        return list(pool.map(with_my_settings(function), items))
 
 
 def with_my_settings(function: Callable[P, T]) -> Callable[P, T]:

@@ -1,17 +1,35 @@
 """Weight initializers by name."""
 
+import functools
+import math
 from collections.abc import Callable
+from typing import Any
 
 from jax import Array
-from jax.nn import initializers
 
-from jmlp import checks
+from jmlp import checks, randomness
 
 Initializer = Callable[..., Array]
 
+_VARIANCES: dict[str, Callable[[int, int], float]] = {
+    "he": lambda inputs, _: 2 / inputs,
+    "xavier": lambda inputs, outputs: 2 / (inputs + outputs),
+    "lecun": lambda inputs, _: 1 / inputs,
+}
+
+
+def _draw(family: str, distribution: str, key: Array, shape: tuple[int, int], dtype: Any) -> Array:
+    # Not jax.nn.initializers: their Threefry takes longer to compile than the training loop.
+    if distribution == "normal":
+        unit = randomness.normal(key, shape)
+    else:
+        unit = math.sqrt(3) * (2 * randomness.uniform(key, shape) - 1)
+    return math.sqrt(_VARIANCES[family](*shape)) * unit.astype(dtype)
+
+
 INITIALIZERS: dict[str, Initializer] = {
-    f"{family}_{distribution}": initializers.variance_scaling(scale, fan, distribution)  # type: ignore[arg-type]
-    for family, scale, fan in [("he", 2, "fan_in"), ("xavier", 1, "fan_avg"), ("lecun", 1, "fan_in")]
+    f"{family}_{distribution}": functools.partial(_draw, family, distribution)
+    for family in _VARIANCES
     for distribution in ("normal", "uniform")
 }
 

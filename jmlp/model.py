@@ -114,7 +114,7 @@ class Model(Description):
         shapes = param_shapes(self)
         remaining = iter(shapes["layers"])
         counts = [count(next(remaining)) if layer.has_params else 0 for layer in self.layers]
-        names = ["input", *map(_brief, self.layers), _brief(self.head)]
+        names = ["input", *map(brief, self.layers), brief(self.head)]
         pad = max(map(len, names))
         rows = zip(names, self.widths, [0, *counts, count(shapes["head"])], strict=True)
         lines = [f"Model with {count(shapes):,} parameters", f"  {'':{pad}}   width  parameters"]
@@ -170,11 +170,11 @@ def _dtype(params: Params) -> Any:
     return jnp.result_type(float, *jax.tree.leaves(params["head"]))
 
 
-def _brief(value: Any) -> str:
-    """A short form of `repr`, without the settings that are unset."""
+def brief(value: Any) -> str:
+    """A short form of `repr`: the settings that are set, without their names."""
     if isinstance(value, Description):
-        shown = [(name, setting) for name, setting in value.settings().items() if setting]
-        return f"{type(value).__name__}({', '.join(f'{n}={_brief(s)}' for n, s in shown)})"
+        shown = [brief(setting) for setting in value.settings().values() if setting]
+        return f"{type(value).__name__}({', '.join(shown)})"
     if isinstance(value, tuple):
-        return f"[{', '.join(map(_brief, value))}]"
+        return f"[{', '.join(map(brief, value))}]"
     return str(getattr(value, "__name__", value))

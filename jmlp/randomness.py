@@ -26,6 +26,7 @@ class Stream(enum.IntEnum):
     SPLIT = 3
     MEMBERS = 4
     BLOCKS = 5
+    REPEATS = 6
 
 
 def seed_of(key: Any) -> Seed:
@@ -73,9 +74,26 @@ def uniform(key: Array, shape: tuple[int, ...]) -> Array:
     return jnp.asarray((bits >> 8).astype(np.int32), np.float32) * 2.0**-24
 
 
+def normal(key: Array, shape: tuple[int, ...]) -> Array:
+    """Standard normal float32 numbers."""
+    return math.sqrt(2) * jax.lax.erf_inv(2 * uniform(key, shape) - (1 - 2.0**-24))
+
+
 def generator(seed: Seed, *path: int) -> np.random.Generator:
     """A NumPy generator for work on the host."""
     return np.random.default_rng([*map(int, seed), *path])
+
+
+def shuffles(rows: Any, count: int, stream: np.random.PCG64, offset: int) -> Any:
+    """`count` shuffles of row numbers. They use the stream from `offset` on, so runs resume."""
+    origin = stream.state
+    keys = stream.advance(offset).random_raw((count, len(rows)))
+    stream.state = origin
+    # Sorting random bits with the row number below them is vectorized, and beats `shuffle`.
+    keys <<= np.uint64(32)
+    keys |= rows.astype(np.uint64)
+    keys.sort(axis=1)
+    return keys.astype(np.int32)
 
 
 def _mix(word: Any) -> Any:

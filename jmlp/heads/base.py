@@ -68,6 +68,10 @@ class Head(Description):
         """What `accepts` accepts, for error messages."""
         return "other targets"
 
+    def error(self, prediction: Array, y: Array) -> Array:
+        """Each row's loss from its prediction, in any units. `sweep` ranks by it, if defined."""
+        raise self._lacks("loss in terms of predictions", "Mean, Median or Quantile")
+
     # A head with a distribution defines those of the following that it can.
 
     def probabilities(self, outputs: Array) -> Array:

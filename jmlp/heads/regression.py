@@ -14,7 +14,14 @@ from jmlp.heads.base import VectorHead
 _SAME_LEVEL = 1e-6
 
 
-class _Point(VectorHead):
+class _Statistic(VectorHead):
+    """A head whose outputs are its predictions."""
+
+    def error(self, prediction: Array, y: Array) -> Array:
+        return self.loss(prediction.reshape(*self._columns(y).shape[:-1], self.width), y)
+
+
+class _Point(_Statistic):
     d: int | None = None
 
     def predict(self, outputs: Array) -> Array:
@@ -35,7 +42,7 @@ class Median(_Point):
         return jnp.mean(jnp.abs(outputs - self._columns(y)), axis=-1)
 
 
-class Quantile(VectorHead):
+class Quantile(_Statistic):
     """Learns conditional quantiles, by the mean pinball loss.
 
     Predictions are `(..., levels)`, or `(..., levels, d)`. They are sorted, so they never cross.

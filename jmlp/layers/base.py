@@ -77,7 +77,9 @@ def widths(layers: Sequence[Layer], inputs: int) -> list[int]:
 
 def initialize_all(layers: Sequence[Layer], key: Array, inputs: int) -> list[Params]:
     """Params for the layers that have any. Layers without do not change the others' draws."""
-    sized = [pair for pair in zip(layers, widths(layers, inputs), strict=False) if pair[0].has_params]
+    sized = [
+        pair for pair in zip(layers, widths(layers, inputs), strict=False) if pair[0].has_params
+    ]
     return [layer.initialize(subkey(key, i), width) for i, (layer, width) in enumerate(sized)]
 
 

@@ -115,7 +115,7 @@ class RBF(_Units):
 
     def initialize(self, key: Array, inputs: int) -> Params:
         return {
-            "centres": jax.random.normal(key, (inputs, self.width)),
+            "centres": randomness.normal(key, (inputs, self.width)).astype(float),
             "log_radius": jnp.full(self.width, math.log(inputs / 2) / 2, float),
         }
 

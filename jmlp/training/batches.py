@@ -8,7 +8,7 @@ import numpy as np
 
 from jmlp import host
 from jmlp.checks import HostArray
-from jmlp.randomness import Stream, generator
+from jmlp.randomness import Stream, shuffles
 from jmlp.training.loop import Batches, Stretch
 from jmlp.training.options import Job
 from jmlp.training.placement import Placement
@@ -22,7 +22,6 @@ _STRETCH_INDICES = 2**18
 _STRETCH_EPOCHS = 1024
 _COUNTED_STEPS = 512  # in a stretch that cannot stop early
 _VALIDATION_CELLS = 2**19
-_STRIDE = 0x9E3779B97F4A7C15F39CC0605CEDC835  # an odd jump with no pattern, as in PCG64.jumped
 
 
 class Piece(NamedTuple):
@@ -36,8 +35,6 @@ class Piece(NamedTuple):
 
 class Feed:
     """The stretches of jobs that train in step. They depend on the seeds and the position alone."""
-
-    nothing = Stretch(None, None, None)  # it only ends a long epoch
 
     def __init__(self, jobs: Sequence[Job], placement: Placement, sources: dict[object, Source]):
         job = jobs[0]
@@ -56,8 +53,7 @@ class Feed:
             if key not in sources:
                 sources[key] = Source(*key)
             self.sources.append(sources[key])
-        self.generators = [generator(j.seed, Stream.SHUFFLE) for j in jobs]
-        self.origins = [g.bit_generator.state for g in self.generators]
+        self.streams = [np.random.PCG64([*j.seed, Stream.SHUFFLE]) for j in jobs]
 
         unknown = _UNKNOWN_COST ** ((not self.pads) + job.plan.line_search)
         flops = [unknown * (6 * job.parameters * (size + 8) + _STEP_FLOPS) for size in self.sizes]
@@ -82,7 +78,9 @@ class Feed:
                 rows = source.length(chunk)
                 whole = rows if self.pads else rows - rows % size
                 edges = sorted({*range(0, whole, self.steps[side] * size), whole, rows})
-                pieces += [Piece(bool(side), chunk, *edges[i : i + 2]) for i in range(len(edges) - 1)]
+                pieces += [
+                    Piece(bool(side), chunk, *edges[i : i + 2]) for i in range(len(edges) - 1)
+                ]
         return pieces
 
     def whole_epochs(self, first: int, count: int, room: int) -> Stretch:
@@ -99,36 +97,39 @@ class Feed:
             return result
 
         held_out = batches(True) if len(self.rows) > 1 else None
-        return Stretch(batches(False), held_out, np.int32(count) if self.placement.stops_early else None)
+        meant = np.int32(count) if self.placement.stops_early else None
+        return Stretch(batches(False), held_out, meant, closes=room)
 
     def piece(self, epoch: int, index: int) -> Stretch:
         """One piece of a long epoch."""
         validation, chunk, start, stop = self.pieces[index]
         data = self.sources[validation].data(epoch, chunk)
         if self._last_order is None or self._last_order[0] != (validation, chunk, epoch):
-            self._last_order = (validation, chunk, epoch), self._order(validation, chunk, epoch, 1, 1)
+            self._last_order = (
+                (validation, chunk, epoch),
+                self._order(validation, chunk, epoch, 1, 1),
+            )
         order = self._last_order[1][..., start:stop]
         batches = self._batches(validation, data, order, in_pieces=True)
-        return Stretch(None, batches, None) if validation else Stretch(batches, None, None)
+        return Stretch(held_out=batches) if validation else Stretch(train=batches)
 
     def _order(self, validation: bool, chunk: int, first: int, count: int, room: int) -> HostArray:
         """Positions in the chunk's data, `(jobs, room, rows)`, for `count` epochs."""
         source = self.sources[validation]
         positions = np.arange(source.length(chunk), dtype=np.int32)
-        order = host.shareable((len(self.generators), room, len(positions)), np.int32)
+        order = host.shareable((len(self.streams), room, len(positions)), np.int32)
         order[:, count:] = 0
         for job, rows in enumerate(self.rows[validation]):
-            order[job, :count] = rows.at(positions) if source.resident else positions
+            own = rows.at(positions) if source.resident else positions
             if self.shuffle and not validation:
-                bits = self.generators[job].bit_generator
-                for epoch in range(count):
-                    # Each epoch has a stretch of the random stream to itself, so runs can resume.
-                    bits.state = self.origins[job]
-                    bits.advance(((first + epoch) * source.chunks + chunk) * _STRIDE)  # type: ignore[attr-defined]
-                    self.generators[job].shuffle(order[job, epoch])
+                offset = first * len(rows) + chunk * source.size
+                own = shuffles(own, count, self.streams[job], offset)
+            order[job, :count] = own
         return order
 
-    def _batches(self, validation: bool, data: object, order: HostArray, in_pieces: bool = False) -> Batches:
+    def _batches(
+        self, validation: bool, data: object, order: HostArray, in_pieces: bool = False
+    ) -> Batches:
         size, rows = self.sizes[validation], order.shape[-1]
         padded = self.pads and len(self.rows[validation][0]) % size > 0
         steps, room = None, -(-rows // size) * size

@@ -1,7 +1,6 @@
 """What the columns of the data are like: their range, wild cells, centre and scale."""
 
 import functools
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -14,19 +13,16 @@ from jmlp.description import Params
 _REACH, _SPARSE_REACH = 10, 300
 
 
-def extremes(parts: Iterable[HostArray]) -> HostArray:
+def extremes(part: HostArray) -> HostArray:
     """The least and greatest value of each column, `(2, columns)`. NaN shows in both."""
-    found = []
-    for part in parts:
-        rows, columns = part.shape
-        # NumPy reduces narrow arrays slowly, so lay many rows side by side.
-        fold = max(1, min(rows, 2048 // columns)) if part.flags.c_contiguous else 1
-        body = part[: rows - rows % fold].reshape(-1, fold * columns)
-        candidates = [body.min(axis=0), body.max(axis=0), part[len(body) * fold :]]
-        by_column = np.concatenate([c.reshape(-1, columns) for c in candidates]).T.copy()
-        found.append([by_column.min(axis=1), by_column.max(axis=1)])
-    low, high = np.swapaxes(found, 0, 1)
-    return np.stack([low.min(axis=0), high.max(axis=0)])
+    rows, columns = part.shape
+    fold = min(rows, 256 // columns)
+    if fold > 1 and part.flags.c_contiguous:
+        # NumPy reduces narrow arrays slowly, so first lay many rows side by side.
+        wide = part[: rows - rows % fold].reshape(-1, fold * columns)
+        candidates = wide.min(axis=0), wide.max(axis=0), part[len(wide) * fold :]
+        part = np.concatenate([c.reshape(-1, columns) for c in candidates])
+    return np.stack([part.min(axis=0), part.max(axis=0)])
 
 
 class Columns:
@@ -38,12 +34,21 @@ class Columns:
         self.limits = limits.astype(np.float64)
         self.weight = np.ones(len(sample)) if weight is None else weight.astype(np.float64)
 
-        ordered = np.sort(self.values, axis=1)
+        ordered = np.sort(self.exact if sample.dtype == np.float32 else self.values, axis=1)
         trim = max(1, len(sample) // 100) if len(sample) >= 20 else 0
         low, high = ordered[:, trim], ordered[:, -1 - trim]
-        resting = [(self.values == v[:, None]) @ self.weight for v in (low, high, 0 * low)]
-        self.active = 1 - np.max(resting, axis=0) / self.weight.sum()  # 1 if dense, near 0 if sparse
-        reach = (high - low) * np.where(self.active < 0.5, _SPARSE_REACH, _REACH)
+        resting = [
+            (ordered == value).sum(axis=1, dtype=np.int32)
+            if weight is None
+            else (self.values == value) @ self.weight
+            for value in (low[:, None], high[:, None], 0)
+        ]
+        self.active = (
+            1 - np.max(resting, axis=0) / self.weight.sum()
+        )  # 1 if dense, near 0 if sparse
+        reach = np.subtract(high, low, dtype=np.float64) * np.where(
+            self.active < 0.5, _SPARSE_REACH, _REACH
+        )
         reach[reach == 0] = np.inf
         self.fences = np.stack([low - reach, high + reach])
         self.beyond = np.stack([self.limits[0] < self.fences[0], self.limits[1] > self.fences[1]])
@@ -76,7 +81,9 @@ class Columns:
             rare = (self.active < 0.05) & ~self.beyond.any(axis=0)
             scale = np.where(rare, np.maximum(scale, span / 2), scale)
         constant = span <= 1e-13 * np.abs(shift)
-        scale = np.where(scale > 1e-13 * np.abs(shift), scale, span / 2)  # if only the sample is flat
+        scale = np.where(
+            scale > 1e-13 * np.abs(shift), scale, span / 2
+        )  # if only the sample is flat
         # The network learns nothing of a constant input, so keep any later change in it small.
         floor = scale[~constant].max(initial=1.0) if inputs else np.where(shift == 0, 1, 0)
         scale = np.where(constant, np.maximum(np.abs(shift), floor), scale)
@@ -88,12 +95,16 @@ class Columns:
         dtype = checks.float_dtype()
         if np.can_cast(self.exact.dtype, dtype) and self.exact.dtype != np.int64:
             return
-        error = np.abs(self.values - self.values.astype(dtype)).max(axis=1, where=self._tame, initial=0)
+        error = np.abs(self.values - self.values.astype(dtype)).max(
+            axis=1, where=self._tame, initial=0
+        )
         shift, spread = self._moments
         whole = self.exact.dtype.kind in "iu"
         span = np.ptp(self.limits, axis=0)
         varies = np.ptp(self.exact, axis=1) > 0 if whole else span > 1e-13 * np.abs(shift)
-        blurred = (error > 0.02 * np.where(spread > 0, spread, span)) | (span < 1e-13 * np.abs(shift))
+        blurred = (error > 0.02 * np.where(spread > 0, spread, span)) | (
+            span < 1e-13 * np.abs(shift)
+        )
         for column in np.flatnonzero(varies & blurred):
             raise ValueError(
                 f"{name}, column {column}, varies by about {spread[column]:.3g} around "

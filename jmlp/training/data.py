@@ -1,19 +1,20 @@
 """The user's data, checked, and sets of its rows. Nothing here copies the whole of it."""
 
 import functools
-import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
-from jmlp import checks, randomness
+from jmlp import checks, host, randomness
 from jmlp.checks import HostArray
 from jmlp.description import Params
 from jmlp.ensembles import AnyModel
 from jmlp.training.columns import Columns, extremes
 
-_PART_CELLS = 2**20  # read at a time, for the checks
+T = TypeVar("T")
+
+_PART_CELLS = 2**20  # read at a time
 _SAMPLE_CELLS = 2**17  # behind the scaling
 _LEAST_SAMPLE = 512
 
@@ -24,13 +25,22 @@ def take(array: HostArray, rows: HostArray | slice) -> HostArray:
     return array.take(rows, axis=0) if quick else array[rows]  # type: ignore[arg-type]
 
 
-def parts(array: HostArray, rows: HostArray | None = None) -> Iterator[HostArray]:
-    """The given rows, or all, as 2-D arrays of bounded size."""
-    columns = math.prod(array.shape[1:])
-    size = max(1, _PART_CELLS // columns)
-    for start in range(0, len(array if rows is None else rows), size):
+def each_part(
+    function: Callable[[slice, HostArray], T], array: HostArray, rows: HostArray | None = None
+) -> list[T]:
+    """`function(span, part)` over the given rows, or all, in parts of bounded size."""
+    size = max(1, _PART_CELLS // array[0].size)
+
+    def one(start: int) -> T:
         span = slice(start, start + size)
-        yield take(array, span if rows is None else rows[span]).reshape(-1, columns)
+        return function(span, take(array, span if rows is None else rows[span]))
+
+    return host.in_parallel(one, range(0, len(array if rows is None else rows), size))
+
+
+def _limits(array: HostArray, rows: HostArray | None = None) -> HostArray:
+    found = each_part(lambda _, part: extremes(part.reshape(len(part), -1)), array, rows)
+    return extremes(np.concatenate(found)) if len(found) > 1 else found[0]
 
 
 class Table:
@@ -52,7 +62,9 @@ class Table:
             )
         self.limits = {"x": _finite_extremes(self.names["x"], self.x)}
         self.y: HostArray | None = None
-        self.has_targets = False  # whether y is what the head takes; a user's loss may take anything
+        self.has_targets = (
+            False  # whether y is what the head takes; a user's loss may take anything
+        )
         if y is not None:
             self._read_targets(model, y, own_loss)
         elif not own_loss:
@@ -116,16 +128,15 @@ class Table:
 
 def _first(array: HostArray, accepts: Any) -> tuple[int, ...]:
     """The index of the first element that `accepts` turns down; empty if there is none."""
-    start = 0
-    for part in parts(array):
-        accepted = accepts(part.reshape(-1, *array.shape[1:]))
-        if accepted is None:
-            break
-        if not accepted.all():
-            row, *rest = np.argwhere(~np.asarray(accepted))[0]
-            return (start + row, *rest)
-        start += len(part)
-    return ()
+
+    def first(span: slice, part: HostArray) -> tuple[int, ...]:
+        accepted = accepts(part)
+        if accepted is None or accepted.all():
+            return ()
+        row, *rest = np.argwhere(~np.asarray(accepted))[0]
+        return (span.start + row, *rest)
+
+    return next(filter(None, each_part(first, array)), ())
 
 
 def _finite_extremes(name: str, array: HostArray) -> HostArray:
@@ -134,7 +145,7 @@ def _finite_extremes(name: str, array: HostArray) -> HostArray:
     def finite(values: HostArray) -> Any:
         return np.abs(values, dtype=np.float64) <= np.finfo(dtype).max
 
-    limits = extremes(parts(array))
+    limits = _limits(array)
     if not finite(limits).all():
         index = _first(array, finite)
         raise ValueError(
@@ -177,7 +188,7 @@ class Rows:
 
     def _summarize(self, name: str, array: HostArray) -> Columns:
         rows = self._counted
-        limits = self.table.limits[name] if rows is None else extremes(parts(array, rows))
+        limits = self.table.limits[name] if rows is None else _limits(array, rows)
         count = len(array if rows is None else rows)
         size = max(_LEAST_SAMPLE, _SAMPLE_CELLS // limits.shape[1])
         chosen: Any = slice(None)

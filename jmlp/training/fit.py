@@ -1,6 +1,5 @@
 """`fit`: the whole run, and the one place with side effects on the host."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,11 +13,11 @@ from jmlp.description import Params
 from jmlp.ensembles import AnyModel, Ensemble
 from jmlp.params import check_model, check_params, named_leaves
 from jmlp.randomness import Seed, member_seed, seed_of
-from jmlp.training import members, placement, progress as progress_bar
+from jmlp.training import members, placement
 from jmlp.training.data import Table
-from jmlp.training.members import Group
 from jmlp.training.options import Job, Options
-from jmlp.training.result import Diverged, Interrupted, Result, join
+from jmlp.training.result import Result
+from jmlp.training.run import Run
 from jmlp.training.splits import Split, validation_split
 from jmlp.training.step import Loss, Optimizer, refuse_weights
 
@@ -95,8 +94,7 @@ def fit(
     where = placement.choose(len(jobs), devices)
     held = jobs[0].footprint + 4 * len(jobs) * jobs[0].parameters * checks.float_dtype().itemsize
     memory.require(held, f"Training {len(jobs):,} networks of {jobs[0].parameters:,} parameters")
-    run = Run(model, members.make_groups(jobs, where))
-    return run.finish(callback, progress, checkpoint)
+    return Run(model, members.make_groups([jobs], where)).finish(callback, progress, checkpoint)
 
 
 def read_table(model: AnyModel, x: Any, y: Any, sample_weight: Any, loss: Loss | None) -> Table:
@@ -115,40 +113,14 @@ def make_jobs(
         check_params(params, model)
         params = jax.tree.map(lambda leaf: np.asarray(leaf, checks.float_dtype()), params)
         for name, leaf in named_leaves(params).items():
-            if not np.isfinite(leaf).all():
-                raise ValueError(f"params must be finite, but {name} is not.")
+            checks.finite(f"The param {name}", leaf)
     job = options.job(seed, model.member, *split, params)
     if not isinstance(model, Ensemble):
         return [job]
     return [
         job._replace(
             seed=member_seed(seed, i),
-            given=job.given if params is None else jax.tree.map(lambda leaf, i=i: leaf[i], params),
+            given=job.given if params is None else members.unstack(params, i),
         )
         for i in range(model.size)
     ]
-
-
-def gather(model: AnyModel, results: Sequence[Result]) -> Result:
-    """The model's result from those of its jobs."""
-    result = join(results) if isinstance(model, Ensemble) else results[0]
-    return dataclasses.replace(result, params=jax.device_put(result.params))
-
-
-@dataclasses.dataclass
-class Run:
-    """One call of `fit`, and what happens between its stretches."""
-
-    model: AnyModel
-    groups: list[Group]
-
-    def result(self, unfinished: str | None) -> Result:
-        return gather(self.model, [r for group in self.groups for r in group.results(unfinished)])
-
-    def finish(self, callback: Any, progress: bool | None, path: Any) -> Result:
-        try:
-            with progress_bar.bar(progress, self.groups[0].limit, "epochs") as show:
-                members.run(self.groups, lambda: None)
-        except KeyboardInterrupt:
-            raise Interrupted("fit was interrupted", self.result("interrupted")) from None
-        return self.result("callback")

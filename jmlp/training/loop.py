@@ -13,12 +13,12 @@ from jax import Array
 from jmlp import scaling
 from jmlp.description import Params
 from jmlp.functional import mean_loss
-from jmlp.model import Model, count
+from jmlp.heads import Head
+from jmlp.model import Model
 from jmlp.training import optimizers
-from jmlp.training.step import Batch, Loss, Optimizer, State, batch_loss, dropout_key, init_state, update
+from jmlp.training.step import Batch, Loss, Optimizer, Seen, State, batch_loss, init_state, update
 
 METRICS = ("loss", "accuracy", "val_loss", "val_accuracy")
-_FLAT_PARAMETERS = 20_000  # below this, the optimizer's cost is the number of arrays
 _TAME = 10.0  # deviations within which a row keeps its full weight beside wild ones
 
 
@@ -39,6 +39,7 @@ class Plan(NamedTuple):
     schedule: str | Callable[..., Any]
     loss: Loss | None
     accuracy: bool
+    validates: bool
     line_search: bool
 
 
@@ -76,35 +77,45 @@ class Batches:
     wild: bool = dataclasses.field(metadata={"static": True})
 
 
-class Stretch(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Stretch:
     """The work of one compiled call: a part of an epoch, or several whole ones."""
 
-    train: Batches | None
-    held_out: Batches | None
-    epochs: Any  # how many of the orders' epochs are meant; None for all
+    train: Batches | None = None
+    held_out: Batches | None = None
+    epochs: Any = None  # how many of the `closes` epochs are meant; None for all
+    closes: int = dataclasses.field(default=0, metadata={"static": True})
 
 
 def start(plan: Plan, rates: Rates, seed: Array, given: Params) -> Carry:
     """The carry before the first step."""
     params = given if "head" in given else rates.model.initialize(seed) | given
-    state = init_state(seed, params, _optimizer(plan, rates, params, jnp.zeros((), jnp.int32)))
+    state = init_state(seed, params, _optimizer(plan, rates, jnp.zeros((), jnp.int32)))
     marks = jnp.array([Status.RUNNING, 0, -1], jnp.int32)
     return Carry(state, params, jnp.full((), jnp.inf, float), marks, jnp.zeros((2, 3)))
 
 
+def train_step(plan: Plan, rates: Rates, state: State, batch: Batch) -> tuple[State, Seen]:
+    """The step of `make_step`, at this step's learning rate."""
+    return update(
+        state, rates.model, _optimizer(plan, rates, state.step), rates.l2, plan.loss, batch
+    )
+
+
 def advance(
-    plan: Plan, closes: int, validates: bool, place: Any, carry: Carry, rates: Rates, stretch: Stretch
+    plan: Plan, place: Any, carry: Carry, rates: Rates, stretch: Stretch
 ) -> tuple[Carry, Array]:
-    """Runs a stretch that ends up to `closes` epochs, and gives `METRICS` for each of them."""
+    """Runs a stretch, and gives `METRICS` for each epoch that it closes."""
+    closes = stretch.closes
 
     def train(state: State, batch: Batch) -> tuple[State, Array]:
-        optimizer = _optimizer(plan, rates, state.params, state.step)
-        after, value = update(state, rates.model, optimizer, rates.l2, plan.loss, batch)
-        return after, _tally(plan, rates.model, state.params, batch, dropout_key(state), value)
+        state, seen = train_step(plan, rates, state, batch)
+        return state, _tally(plan, rates.model.head, batch, seen)
 
     def evaluate(state: State, batch: Batch) -> tuple[State, Array]:
-        value = batch_loss(state.params, rates.model, plan.loss, batch, None)
-        return state, _tally(plan, rates.model, state.params, batch, None, value)
+        seen = batch_loss(state.params, rates.model, plan.loss, batch, None)
+        return state, _tally(plan, rates.model.head, batch, seen)
 
     def run(carry: Carry, epoch: Any) -> Carry:
         state, trained = _pass(train, carry.state, stretch.train, epoch, place)
@@ -113,8 +124,8 @@ def advance(
 
     def run_and_close(loop: tuple[Any, Carry, Array]) -> tuple[Any, Carry, Array]:
         epoch, carry, history = loop
-        carry, metrics = _close(run(carry, epoch), rates, validates)
-        return epoch + 1, carry, history.at[epoch].set(metrics)
+        carry, metrics = _close(run(carry, epoch), rates, plan.validates)
+        return epoch + 1, carry, jax.lax.dynamic_update_index_in_dim(history, metrics, epoch, 0)
 
     history = jnp.zeros((closes, len(METRICS)))
     if not closes:
@@ -131,16 +142,14 @@ def advance(
     return carry, history
 
 
-def _optimizer(plan: Plan, rates: Rates, params: Params, step: Array) -> Optimizer:
+def _optimizer(plan: Plan, rates: Rates, step: Array) -> Optimizer:
     if not isinstance(plan.optimizer, str):
         return plan.optimizer
     if callable(plan.schedule):
         rate = plan.schedule(step)
     else:
         rate = rates.learning_rate * optimizers.SCHEDULES[plan.schedule](step, rates.steps)
-    named = optimizers.OPTIMIZERS[plan.optimizer]
-    flat = named.elementwise and count(scaling.split(params)[0]) < _FLAT_PARAMETERS
-    return optax.flatten(named.build(rate)) if flat else named.build(rate)
+    return optimizers.OPTIMIZERS[plan.optimizer].build(rate)
 
 
 def _pass(
@@ -156,12 +165,16 @@ def _pass(
         return loop
     for order in batches.orders:
 
-        def body(index: Any, loop: tuple[State, Array], order: Array = order) -> tuple[State, Array]:
+        def body(
+            index: Any, loop: tuple[State, Array], order: Array = order
+        ) -> tuple[State, Array]:
             rows = order[epoch if len(order) > 1 else 0, index]
             state, tally = step(loop[0], place(_gather(batches, rows, loop[0].params)))
             return state, loop[1] + tally
 
-        loop = jax.lax.fori_loop(0, order.shape[1] if batches.steps is None else batches.steps, body, loop)
+        loop = jax.lax.fori_loop(
+            0, order.shape[1] if batches.steps is None else batches.steps, body, loop
+        )
     return loop
 
 
@@ -183,16 +196,14 @@ def _gather(batches: Batches, rows: Array, params: Params) -> Batch:
     return Batch(x, y, weight, real)
 
 
-def _tally(plan: Plan, model: Model, params: Params, batch: Batch, key: Any, value: Array) -> Array:
+def _tally(plan: Plan, head: Head, batch: Batch, seen: Seen) -> Array:
     """A batch's loss, right answers and weight, in a form that adds up over an epoch."""
     accuracy: Any = 0.0
     if plan.accuracy:
-        # The compiler shares this forward pass with the step's own.
-        labels = model.head.predict(model.forward(params, batch.x, key))
-        right = labels == model.head.read_targets(batch.y, batch.x.shape[:1])
+        right = head.predict(seen.outputs()) == head.read_targets(batch.y, batch.x.shape[:1])
         accuracy = mean_loss(right.reshape(len(right), -1).mean(axis=1, dtype=float), batch.counted)
     weight = len(batch.x) if batch.counted is None else jnp.sum(batch.counted, dtype=float)
-    return jnp.stack([value, accuracy, 1.0], dtype=float) * weight
+    return jnp.stack([seen.value, accuracy, 1.0], dtype=float) * weight
 
 
 def _close(carry: Carry, rates: Rates, validates: bool) -> tuple[Carry, Array]:

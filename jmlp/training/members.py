@@ -2,7 +2,7 @@
 
 import collections
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import numpy as np
 from jmlp import compiler, host, memory
 from jmlp.checks import HostArray
 from jmlp.training.batches import Feed
-from jmlp.training.loop import METRICS, Carry, Status
+from jmlp.training.loop import METRICS, Carry, Status, Stretch
 from jmlp.training.options import Job
 from jmlp.training.placement import Placement, programs
 from jmlp.training.result import Result
@@ -38,9 +38,11 @@ class Group:
         job = jobs[0]
         self.jobs, self.placement = jobs, placement
         self.feed = Feed(jobs, placement, sources)
-        tuning = None
+        tuning = compiler.Tuning()
         if not placement.vmapped and placement.mesh is None:
-            tuning = compiler.tuning_for(job.parameters, job.batch_size, placement.threads > 1)
+            tuning = compiler.for_training(
+                job.parameters * job.batch_size, job.plan.loss is not None
+            )
         self.programs = programs(job.plan, placement, tuning)
         self.rates = placement.put(stack([j.rates for j in jobs]))
         starts = stack([(j.seed, j.given) for j in jobs])
@@ -74,20 +76,17 @@ class Group:
                 ended = min(1 if each_epoch else self.pace, self.limit - epoch)
             stretch = self.feed.whole_epochs(epoch, ended, room)
         elif piece < len(self.feed.pieces):
-            stretch, room, ended = self.feed.piece(epoch, piece), 0, 0
+            stretch, ended = self.feed.piece(epoch, piece), 0
         else:
-            stretch, room, ended = self.feed.nothing, 1, 1
-        validates = self.jobs[0].held_out is not None
-        carry, metrics = self.programs.advance(
-            room, validates, carry, self.rates, self._hand_over(stretch)
-        )
+            stretch, ended = Stretch(closes=1), 1
+        carry, metrics = self.programs.advance(carry, self.rates, self._hand_over(stretch))
         marks = fetch(carry.marks)
         if ended:
             self.record(epoch, fetch(metrics)[:, :ended])
         self.now = Snapshot(carry, marks, epoch + ended, 0 if ended else piece + 1)
         if self.feed.epochs:
             speed = _STRETCH_SECONDS / (time.perf_counter() - began)
-            if self.placement.mesh is not None and jax.process_count() > 1:
+            if self.placement.spans_processes:
                 speed = 2  # processes must agree, and their clocks do not
             self.pace = int(np.clip(ended * speed, 1, self.feed.epochs))
 
@@ -98,25 +97,33 @@ class Group:
             self.history = np.pad(self.history, [(0, 0), (0, stop), (0, 0)])
         self.history[:, epoch:stop] = metrics
 
-    def results(self, unfinished: str | None) -> Iterator[Result]:
-        """Each job's result so far, on the host. `unfinished` is `stopped` for those that run."""
-        carry, marks, _, _ = self.now
-        kept = fetch(carry.kept)
-        for index, (job, (status, epochs, kept_epoch)) in enumerate(zip(self.jobs, marks, strict=True)):
-            history = {
-                name: self.history[index, :epochs, column].copy()
+    def histories(self) -> Iterator[dict[str, HostArray]]:
+        """Each job's metrics, for the epochs that it has finished."""
+        for index, (job, (_, epochs, _)) in enumerate(zip(self.jobs, self.now.marks, strict=True)):
+            yield {
+                name: self.history[index, :epochs, column]
                 for column, name in enumerate(METRICS)
                 if (job.plan.accuracy or "accuracy" not in name)
                 and (job.held_out is not None or "val" not in name)
             }
+
+    def results(self, unfinished: str | None) -> Iterator[Result]:
+        """Each job's result so far, on the host. `unfinished` is `stopped` for those that run."""
+        kept = fetch(self.now.carry.kept)
+        for index, history in enumerate(self.histories()):
+            status, _, kept_epoch = self.now.marks[index]
             stopped = unfinished if status == Status.RUNNING else Status(status).name.lower()
-            params = jax.tree.map(lambda leaf, index=index: leaf[index], kept)
-            yield Result(params, history, int(kept_epoch), stopped)
+            yield Result(unstack(kept, index), history, int(kept_epoch), stopped)
 
 
 def stack(trees: Sequence[Any]) -> Any:
     """Pytrees stacked on the host."""
     return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
+
+
+def unstack(tree: Any, index: int) -> Any:
+    """One of the pytrees that `stack` joined."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
 def fetch(tree: Any) -> Any:
@@ -140,15 +147,18 @@ def fitting(job: Job) -> int:
     return int(np.clip(_MEMORY_SHARE * memory.capacity() / job.footprint, 1, 1024))
 
 
-def make_groups(jobs: Sequence[Job], placement: Placement) -> list[Group]:
-    """Groups for jobs of one signature, in order."""
-    size = fitting(jobs[0]) if placement.vmapped else 1
+def make_groups(families: Iterable[Sequence[Job]], placement: Placement) -> list[Group]:
+    """Groups, in order, for lists of jobs that each have one signature."""
     sources: dict[object, Source] = {}
-    return [Group(jobs[i : i + size], placement, sources) for i in range(0, len(jobs), size)]
+    groups = []
+    for jobs in families:
+        size = fitting(jobs[0]) if placement.vmapped else 1
+        groups += [Group(jobs[i : i + size], placement, sources) for i in range(0, len(jobs), size)]
+    return groups
 
 
 def run(groups: Sequence[Group], between: Callable[[], None], until: int | None = None) -> None:
-    """Trains the groups in turn to their end, or to epoch `until`, with `between` after each turn."""
+    """Trains the groups in turns, to their end or to epoch `until`. `between` follows each turn."""
 
     def unfinished(group: Group) -> bool:
         return group.running and (until is None or group.now.epoch < until)

@@ -21,7 +21,6 @@ class Named(NamedTuple):
 
     build: Callable[[Any], Optimizer]
     rate: float
-    elementwise: bool = True  # it can work on all params as one flat vector
 
 
 # A short memory for squared gradients keeps Adam stable at the high rates that train fastest.
@@ -31,16 +30,18 @@ OPTIMIZERS = {
     "sgd": Named(optax.sgd, 0.05),
     "momentum": Named(functools.partial(optax.sgd, momentum=0.9), 0.01),
     "nag": Named(functools.partial(optax.sgd, momentum=0.9, nesterov=True), 0.01),
-    "adagrad": Named(functools.partial(optax.adagrad, initial_accumulator_value=0, eps=1e-10), 0.03),
+    "adagrad": Named(
+        functools.partial(optax.adagrad, initial_accumulator_value=0, eps=1e-10), 0.03
+    ),
     "adadelta": Named(optax.adadelta, 1.0),
     "rmsprop": Named(optax.rmsprop, 0.002),
     "adam": Named(functools.partial(optax.adam, **_ADAM), 0.005),
     "adamax": Named(optax.adamax, 0.01),
     "nadam": Named(functools.partial(optax.nadam, **_ADAM), 0.005),
     "adamw": Named(
-        functools.partial(optax.adamw, weight_decay=0.01, mask=weight_mask, **_ADAM), 0.005, False
+        functools.partial(optax.adamw, weight_decay=0.01, mask=weight_mask, **_ADAM), 0.005
     ),
-    "lbfgs": Named(lambda _: optax.lbfgs(), 1.0, False),
+    "lbfgs": Named(lambda _: optax.lbfgs(), 1.0),
 }
 
 

@@ -71,7 +71,11 @@ class Options:
         per_epoch = math.ceil(len(train) / batch_size)
         epochs = _count("epochs", self.epochs, int(np.clip(_DEFAULT_STEPS // per_epoch, 10, 1000)))
         dtype = checks.float_dtype().type
-        target = -math.inf if self.target_loss is None else checks.number("target_loss", self.target_loss)
+        target = (
+            -math.inf
+            if self.target_loss is None
+            else checks.number("target_loss", self.target_loss)
+        )
         rates = Rates(
             model=model,
             learning_rate=dtype(rate),
@@ -84,7 +88,9 @@ class Options:
         accuracy = model.head.labels and all(
             rows.table.has_targets for rows in (train, held_out) if rows is not None
         )
-        plan = Plan(self.optimizer, self.schedule, self.loss, accuracy, line_search)
+        plan = Plan(
+            self.optimizer, self.schedule, self.loss, accuracy, held_out is not None, line_search
+        )
         if params is None:
             params = {"scaling": train.scaling} if self.standardize else {}
         size = count(scaling.split(shapes)[0])

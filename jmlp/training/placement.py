@@ -28,6 +28,10 @@ class Placement(NamedTuple):
         """Whether loops may end on a value, which would make an accelerator wait for the host."""
         return not self.vmapped
 
+    @property
+    def spans_processes(self) -> bool:
+        return self.mesh is not None and bool(self.mesh.is_multi_process)
+
     def sharding(self, *axes: str) -> NamedSharding | None:
         return None if self.mesh is None else NamedSharding(self.mesh, PartitionSpec(*axes))
 
@@ -75,14 +79,14 @@ class Programs(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def programs(plan: Plan, placement: Placement, tuning: compiler.Tuning | None) -> Programs:
+def programs(plan: Plan, placement: Placement, tuning: compiler.Tuning) -> Programs:
     """The compiled loop. The cache is bounded, since each new callable makes a new plan."""
 
     def start(rates: Rates, seeds: Any, given: Any) -> Carry:
         carry: Carry = _over_jobs(functools.partial(loop.start, plan), rates, seeds, given)
         return carry
 
-    def advance(closes: int, validates: bool, carry: Carry, rates: Rates, stretch: Stretch) -> Any:
+    def advance(carry: Carry, rates: Rates, stretch: Stretch) -> Any:
         sides = stretch.train, stretch.held_out
         orders = [side and side.orders for side in sides]
         split_rows = placement.split if len(carry.marks) == 1 else lambda batch: batch
@@ -90,17 +94,20 @@ def programs(plan: Plan, placement: Placement, tuning: compiler.Tuning | None) -
             carry, rates, orders = placement.split((carry, rates, orders))
 
         def one(carry: Carry, rates: Rates, orders: Any) -> Any:
-            own = [s and dataclasses.replace(s, orders=o) for s, o in zip(sides, orders, strict=True)]
-            work = Stretch(*own, stretch.epochs)  # type: ignore[call-arg]
-            return loop.advance(plan, closes, validates, split_rows, carry, rates, work)
+            train, held_out = (
+                side and dataclasses.replace(side, orders=own)
+                for side, own in zip(sides, orders, strict=True)
+            )
+            work = dataclasses.replace(stretch, train=train, held_out=held_out)
+            return loop.advance(plan, split_rows, carry, rates, work)
 
         return _over_jobs(one, carry, rates, orders)
 
     # Results come back whole on every device, so any process can read them.
     whole = {} if placement.mesh is None else {"out_shardings": placement.sharding()}
     return Programs(
-        compiler.jit(start, tuning and compiler.Tuning.RUN_ONCE, **whole),
-        compiler.jit(advance, tuning, static_argnums=(0, 1), **whole),
+        compiler.jit(start, compiler.RUN_ONCE if tuning.options else tuning, **whole),
+        compiler.jit(advance, tuning, **whole),
     )
 
 

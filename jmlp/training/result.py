@@ -9,6 +9,7 @@ import numpy as np
 
 from jmlp.checks import HostArray
 from jmlp.description import Params
+from jmlp.ensembles import AnyModel
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,8 +53,10 @@ class Interrupted(_CarriesResult, KeyboardInterrupt):
     """Ctrl-C stopped `fit`. `.result` covers the epochs that had finished."""
 
 
-def join(members: Sequence[Result]) -> Result:
-    """An ensemble's result from its members'."""
+def gather(model: AnyModel, members: Sequence[Result]) -> Result:
+    """A model's result from those of its networks."""
+    if not model.member_axes:
+        return members[0]
     epochs = max(len(member.history["loss"]) for member in members)
 
     def padded(values: HostArray) -> HostArray:

@@ -36,7 +36,9 @@ def validation_split(
             "one. Pass validation=(x_val, y_val), or none."
         )
     pairs = list(zip(strata, quotas, strict=True))
-    return Rows(table, _join([s[q:] for s, q in pairs])), Rows(table, _join([s[:q] for s, q in pairs]))
+    return Rows(table, _join([s[q:] for s, q in pairs])), Rows(
+        table, _join([s[:q] for s, q in pairs])
+    )
 
 
 def folds(seed: Seed, table: Table, count: int) -> list[tuple[HostArray, HostArray]]:

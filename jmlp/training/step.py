@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.tree_util import Partial
 
 from jmlp import checks, functional, scaling
 from jmlp.description import Params
@@ -69,7 +70,8 @@ def make_step(
             checks.features("x", x.shape, model.features)
 
         def one(own: State) -> tuple[State, Array]:
-            return update(own, model.member, optimizer, l2, loss, Batch(x, y, sample_weight))
+            own, seen = update(own, model.member, optimizer, l2, loss, Batch(x, y, sample_weight))
+            return own, seen.value
 
         if not isinstance(model, Ensemble):
             return one(state)
@@ -95,27 +97,31 @@ class Batch(NamedTuple):
         return self.weight * self.real
 
 
-def batch_loss(params: Params, model: Model, loss: Loss | None, batch: Batch, key: Any) -> Array:
-    """The head's loss or the user's, without `l2`."""
+class Seen(NamedTuple):
+    """What the forward pass over a batch showed."""
+
+    value: Array  # the loss, without l2
+    outputs: Callable[[], Array]  # a user's loss does not hand them over, so they cost a pass
+
+
+def batch_loss(params: Params, model: Model, loss: Loss | None, batch: Batch, key: Any) -> Seen:
+    """The head's loss or the user's."""
     if loss is None:
-        return functional.mean_loss(model.row_losses(params, batch.x, batch.y, key), batch.counted)
+        outputs = model.forward(params, batch.x, key)
+        value = functional.mean_loss(model.score(params, outputs, batch.y), batch.counted)
+        return Seen(value, Partial(jnp.asarray, outputs))
     value = jnp.asarray(loss(params, model, batch.x, batch.y, key=key))
     if value.shape:
         raise ValueError(f"loss must return one number, got shape {value.shape}. Take the mean.")
-    return value
-
-
-def dropout_key(state: State) -> Array:
-    """The key of the next step."""
-    return key_of(branch(state.seed, state.step))
+    return Seen(value, Partial(Model.forward, model, params, batch.x, key))
 
 
 def update(
     state: State, model: Model, optimizer: Optimizer, l2: Any, loss: Loss | None, batch: Batch
-) -> tuple[State, Array]:
+) -> tuple[State, Seen]:
     """One step of one network."""
     fixed = scaling.split(state.params)[1]
-    key = dropout_key(state)
+    key = key_of(branch(state.seed, state.step))
     mean_weight, emphasis = state.mean_weight, 1.0
     if batch.weight is not None:
         # A batch pulls in proportion to its weight. Were each batch's mean to count alike, a heavy
@@ -125,20 +131,20 @@ def update(
         mean_weight += (own - mean_weight) / (state.step + 1)
         emphasis = own / mean_weight
 
-    def objective(params: Params) -> tuple[Array, Array]:
-        value = batch_loss(params | fixed, model, loss, batch, key)
+    def objective(params: Params) -> tuple[Array, Seen]:
+        seen = batch_loss(params | fixed, model, loss, batch, key)
         penalty = 0.0 if isinstance(l2, float) and l2 == 0 else l2 * squared_weights(params)
-        return emphasis * value + penalty, value
+        return emphasis * seen.value + penalty, seen
 
     before = _optimized(state.params, optimizer)
-    (total, value), grads = jax.value_and_grad(objective, has_aux=True)(before)
+    (total, seen), grads = jax.value_and_grad(objective, has_aux=True)(before)
     updates, opt_state = optax.with_extra_args_support(optimizer).update(
         grads, state.opt_state, before, value=total, grad=grads, value_fn=lambda p: objective(p)[0]
     )
     after = optax.apply_updates(before, updates) | fixed, opt_state
     if batch.weight is not None:
         after = optax.tree.where(own == 0, (state.params, state.opt_state), after)
-    return State(*after, state.step + 1, state.seed, mean_weight), value
+    return State(*after, state.step + 1, state.seed, mean_weight), seen
 
 
 def _optimized(params: Params, optimizer: Optimizer) -> Params:

@@ -11,7 +11,7 @@ import numpy as np
 from jmlp import checks, host
 from jmlp.checks import HostArray
 from jmlp.randomness import Stream, generator
-from jmlp.training.data import Rows, Table, take
+from jmlp.training.data import Rows, Table, each_part
 from jmlp.training.placement import Placement
 
 # In cells, not bytes, so that neither the data's type nor where it lies changes the result.
@@ -19,7 +19,6 @@ RESIDENT_CELLS = 2**26
 CHUNK_CELLS = 2**24
 _LEAST_ROW_CELLS = 16  # what a narrow row costs in indices
 _BLOCKS = 1024  # mixed in each chunk
-_COPY_CELLS = 2**18
 
 
 def row_cells(table: Table) -> int:
@@ -97,8 +96,5 @@ class Source:
 
 def _copy(array: HostArray, rows: HostArray | None, dtype: Any) -> HostArray:
     copy = host.shareable((len(array if rows is None else rows), *array.shape[1:]), dtype)
-    size = max(1, _COPY_CELLS // array[0].size)
-    for start in range(0, len(copy), size):
-        span = slice(start, start + size)
-        copy[span] = take(array, span if rows is None else rows[span])
+    each_part(copy.__setitem__, array, rows)
     return copy

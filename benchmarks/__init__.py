@@ -1,0 +1,1 @@
+"""Speed, memory and accuracy measurements. Run `python -m benchmarks --help`."""

@@ -1,0 +1,107 @@
+"""Hand-written JAX: a Python loop over a jitted step, and the expert's single compiled scan."""
+
+import functools
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from benchmarks.workloads import LEARNING_RATE, Workload
+
+OPTIMIZER = optax.adam(LEARNING_RATE)
+
+
+def init(w: Workload, key):
+    pairs = list(itertools.pairwise(w.sizes))
+    return [
+        (jax.random.normal(k, (a, b)) * np.sqrt(2 / a).item(), jnp.zeros(b))
+        for k, (a, b) in zip(jax.random.split(key, len(pairs)), pairs, strict=True)
+    ]
+
+
+def forward(w: Workload, params, x, key=None):
+    for index, (weights, bias) in enumerate(params[:-1]):
+        x = jax.nn.relu(x @ weights + bias)
+        if w.dropout and key is not None:
+            keep = jax.random.bernoulli(jax.random.fold_in(key, index), 1 - w.dropout, x.shape)
+            x = jnp.where(keep, x / (1 - w.dropout), 0)
+    return x @ params[-1][0] + params[-1][1]
+
+
+def criterion(w: Workload, outputs, y):
+    if w.classifies:
+        return optax.softmax_cross_entropy_with_integer_labels(outputs, y).mean()
+    return jnp.mean((outputs - y) ** 2)
+
+
+def loss(w: Workload, params, x, y, key=None):
+    return criterion(w, forward(w, params, x, key), y)
+
+
+def start(w: Workload, key, optimizer=OPTIMIZER):
+    init_key, dropout_key = jax.random.split(key)
+    params = init(w, init_key)
+    return params, optimizer.init(params), jax.random.key_data(dropout_key) if w.dropout else None
+
+
+def step(w: Workload, state, x, y, optimizer=OPTIMIZER):
+    params, opt_state, seed = state
+    key = None
+    if w.dropout:
+        key, following = jax.random.split(jax.random.wrap_key_data(seed))
+        seed = jax.random.key_data(following)
+    value, grads = jax.value_and_grad(loss, argnums=1)(w, params, x, y, key)
+    updates, opt_state = optimizer.update(grads, opt_state)
+    return (optax.apply_updates(params, updates), opt_state, seed), value
+
+
+def train(w: Workload, key, x, y, rate=LEARNING_RATE):
+    optimizer = optax.adam(rate)
+
+    def epoch(state, key):
+        order = jax.random.permutation(key, w.rows).reshape(-1, w.batch)
+        state, values = jax.lax.scan(lambda s, i: step(w, s, x[i], y[i], optimizer), state, order)
+        return state, values.mean()
+
+    start_key, order_key = jax.random.split(key)
+    keys = jax.random.split(order_key, w.epochs)
+    state, history = jax.lax.scan(epoch, start(w, start_key, optimizer), keys)
+    return state[0], history
+
+
+_start = jax.jit(start, static_argnums=0)
+_step = jax.jit(step, static_argnums=0, donate_argnums=1)
+_train = jax.jit(train, static_argnums=0)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def train_many(w: Workload, key, x, y, rates):
+    keys = jax.random.split(key, len(rates))
+    return jax.vmap(lambda key, rate: train(w, key, x, y, rate))(keys, rates)
+
+
+def batches(w: Workload, seed: int):
+    """The row numbers of each step, freshly shuffled every epoch."""
+    rng = np.random.default_rng(seed)
+    for _ in range(w.epochs):
+        yield from rng.permutation(w.rows).reshape(-1, w.batch)
+
+
+def fit_loop(w: Workload, x, y, seed):
+    state = _start(w, jax.random.key(seed))
+    for rows in batches(w, seed):
+        state, _ = _step(w, state, x[rows], y[rows])
+    return functools.partial(forward, w, jax.block_until_ready(state[0]))
+
+
+def fit_expert(w: Workload, x, y, seed):
+    params, _ = jax.block_until_ready(_train(w, jax.random.key(seed), x, y))
+    return functools.partial(forward, w, params)
+
+
+def fit_vmapped(w: Workload, x, y, seed):
+    rates = np.full(w.members, LEARNING_RATE, np.float32)
+    params, _ = jax.block_until_ready(train_many(w, jax.random.key(seed), x, y, rates))
+    return lambda x: jax.vmap(lambda own: forward(w, own, x))(params).mean(axis=0)

@@ -1,0 +1,145 @@
+"""Simulated annealing over any pytree, for objectives that have no useful gradient."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from jmlp import checks, randomness, scaling
+from jmlp.randomness import subkey
+
+COOLING: dict[str, Callable[[Array], Array]] = {
+    "geometric": lambda progress: 1e-5**progress,
+    "linear": lambda progress: 1 - progress,
+}
+
+_PROBES = 32  # trial moves that set the first temperature
+_ACCEPTANCE = 0.3  # the share of moves that the step size aims to have accepted
+_ADAPTATION = 0.05
+
+
+class _Walk(NamedTuple):
+    point: Array
+    value: Array
+    best: Array
+    least: Array
+    log_step: Array
+
+
+def anneal(
+    key: Array,
+    objective: Callable[[Any], Any],
+    params: Any,
+    *,
+    steps: int = 10_000,
+    temperature: float | None = None,
+    cooling: str | Callable[[Array], Array] = "geometric",
+    step_size: float | None = None,
+) -> tuple[Any, dict[str, Array]]:
+    """Minimizes `objective(params)` by the Metropolis rule. It is pure, and compiled.
+
+    Args:
+        params: The start: any pytree of real arrays. A `"scaling"` entry stays fixed.
+        temperature: The first one. By default, the typical change that a move makes.
+        cooling: `"geometric"` (down to 1e-5 of the first temperature), `"linear"`, or a function
+            from the progress, 0 to 1, to the share of the first temperature.
+        step_size: The largest typical move; by default each leaf's root mean square, at least 1.
+            Moves shrink from there as needed to keep about 30% of them accepted.
+
+    Returns:
+        The best point seen, and an array over the steps for `"value"`, `"best"` and
+        `"temperature"`. A move to where the objective is NaN is never accepted.
+    """
+    free, fixed = scaling.split(params) if isinstance(params, dict) else (params, {})
+    if not jax.tree.leaves(free):
+        raise ValueError(f"params has nothing to move: {params!r}.")
+    best, history = _anneal(
+        objective,
+        cooling if callable(cooling) else checks.named("cooling", cooling, COOLING),
+        checks.whole("steps", steps),
+        randomness.seed_of(key),
+        free,
+        fixed,
+        None if temperature is None else checks.number("temperature", temperature, 0, closed=True),
+        None if step_size is None else checks.number("step_size", step_size, 0),
+    )
+    return best, history
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _anneal(
+    objective: Any,
+    cooling: Any,
+    steps: int,
+    seed: Array,
+    free: Any,
+    fixed: Any,
+    heat: Any,
+    size: Any,
+) -> Any:
+    free = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf, float)), free)
+    start, unravel = ravel_pytree(free)
+
+    def reach(leaf: Array) -> Array:
+        default = jnp.maximum(1, jnp.sqrt(jnp.mean(leaf**2)))
+        return jnp.full_like(leaf, default if size is None else size)
+
+    unit = ravel_pytree(jax.tree.map(reach, free))[0]
+
+    def tree(point: Array) -> Any:
+        return unravel(point) | fixed if fixed else unravel(point)
+
+    def evaluate(point: Array) -> Array:
+        value = jnp.asarray(objective(tree(point)), float)
+        if value.shape:
+            raise ValueError(f"objective must return one number, got shape {value.shape}.")
+        return jnp.where(jnp.isnan(value), jnp.inf, value)
+
+    first = evaluate(start)
+    probe_key, walk_key = (subkey(randomness.key_of(seed), stream) for stream in range(2))
+    if heat is None:
+        tried = jax.lax.map(
+            lambda i: evaluate(start + _move(subkey(probe_key, i), unit)), jnp.arange(_PROBES)
+        )
+        heat = _typical(jnp.abs(tried - first), otherwise=_typical(jnp.abs(tried), otherwise=1.0))
+
+    def advance(walk: _Walk, step: Array) -> tuple[_Walk, Array]:
+        key = subkey(walk_key, step)
+        temperature = heat * cooling(step / steps)
+        point = walk.point + (jnp.exp(walk.log_step) * _move(key, unit)).astype(start.dtype)
+        value = evaluate(point)
+        allowed = -temperature * jnp.log1p(-randomness.uniform(subkey(key, 3), ()))
+        accept = value <= walk.value + allowed
+        walk = _Walk(
+            jnp.where(accept, point, walk.point),
+            jnp.where(accept, value, walk.value),
+            jnp.where(value < walk.least, point, walk.best),
+            jnp.minimum(value, walk.least),
+            jnp.minimum(0, walk.log_step + _ADAPTATION * (accept - _ACCEPTANCE)),
+        )
+        return walk, jnp.stack([walk.value, walk.least, temperature])
+
+    walk, rows = jax.lax.scan(
+        advance, _Walk(start, first, start, first, jnp.zeros(())), jnp.arange(steps)
+    )
+    return tree(walk.best), dict(zip(("value", "best", "temperature"), rows.T, strict=True))
+
+
+def _move(key: Array, unit: Array) -> Array:
+    """A symmetric move of one to all coordinates, over a wide range of lengths."""
+    first, share, length = randomness.uniform(subkey(key, 0), (3,))
+    count = unit.size
+    chosen = randomness.uniform(subkey(key, 1), unit.shape) < float(count) ** -share - 1 / count
+    chosen |= jnp.arange(count) == (first * count).astype(int)
+    noise = randomness.normal(subkey(key, 2), unit.shape)
+    return (chosen * noise * unit * 30 ** (2 * length - 1)).astype(unit.dtype)
+
+
+def _typical(values: Array, otherwise: Any) -> Array:
+    """The median of the values that are positive and finite."""
+    median = jnp.nanmedian(jnp.where((values > 0) & (values < jnp.inf), values, jnp.nan))
+    return jnp.where(jnp.isnan(median), otherwise, median)

@@ -1,0 +1,280 @@
+"""Pictures of training and networks. Each draws on `ax`, or new axes, and returns it."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+try:
+    import matplotlib.pyplot as plt
+except ImportError as error:
+    raise ImportError("jmlp.plot needs matplotlib: pip install matplotlib") from error
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import ListedColormap
+
+from jmlp import checks, diagnostics, functional, scaling
+from jmlp.checks import HostArray
+from jmlp.description import Params
+from jmlp.ensembles import AnyModel
+from jmlp.model import brief
+from jmlp.training.result import Result
+from jmlp.training.sweep import Study
+
+_GRID = 300
+_MOST_LINKS = 2000  # between two columns of neurons
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _legend(ax: Axes, handles: Sequence[Any], labels: Sequence[Any], **style: Any) -> None:
+    """A legend whose labels stay plain text, whatever dollars or underscores they hold."""
+    legend = ax.legend(handles, ["label"] * len(handles), **style)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=str(label), parse_math=False, usetex=False)
+
+
+def learning_curves(result: Result, metric: str = "loss", *, ax: Axes | None = None) -> Axes:
+    """Training and validation `"loss"` or `"accuracy"` by epoch; a dot marks the best epoch."""
+    checks.named("metric", metric, result.history)
+    ax = _axes(ax)
+    names = [name for name in (metric, f"val_{metric}") if name in result.history]
+    for color, name in enumerate(names):
+        curves = np.atleast_2d(result.history[name])
+        style: dict[str, Any] = {"color": f"C{color}", "alpha": max(0.25, len(curves) ** -0.4)}
+        lines = ax.plot(curves.T, marker="." if curves.shape[1] < 30 else None, **style)
+        lines[0].set_label("validation" if name.startswith("val_") else "training")
+        if name.startswith("val_") and curves.size:
+            best = np.atleast_1d(result.best_epoch)
+            ax.plot(best, curves[np.arange(len(best)), best], "o", color="black", markersize=4)
+    values = np.concatenate([result.history[name].ravel() for name in names])
+    if "loss" in metric and values.size and np.nanmin(values) > 0:
+        ax.set_yscale("log" if np.nanmax(values) > 10 * np.nanmin(values) else "linear")
+    ax.set(xlabel="epoch", ylabel=metric)
+    ax.locator_params(axis="x", integer=True)
+    ax.legend()
+    return ax
+
+
+def decision_boundary(
+    params: Params, model: AnyModel, x: Any, y: Any, *, ax: Axes | None = None
+) -> Axes:
+    """A classifier's regions over two features, and the rows on top."""
+    if not model.head.labels or np.prod(model.head.target_shape) != 1:
+        raise ValueError(f"decision_boundary needs a classifier of one label, not {model.head!r}.")
+    y = model.head.read_targets(checks.host_array("y", y), np.shape(x)[:1]).astype(int)
+    return regions(lambda grid: functional.predict(params, model, grid), x, y, ax=ax)
+
+
+def regions(predict: Callable[[Any], Any], x: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+    """`decision_boundary` for any function from rows of two features to labels."""
+    x, y = checks.host_array("x", x).astype(float), np.ravel(y)
+    if x.ndim != 2 or x.shape[1] != 2:
+        raise ValueError(f"Regions can be drawn for two features only; x has shape {x.shape}.")
+    ax = _axes(ax)
+    border = 0.15 * np.where(np.ptp(x, axis=0) > 0, np.ptp(x, axis=0), 1)
+    across, up = np.linspace(x.min(axis=0) - border, x.max(axis=0) + border, _GRID).T
+    found = np.ravel(predict(np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)))
+    classes, codes = np.unique(np.concatenate([y, found]), return_inverse=True)
+    colors = [f"C{code}" for code in range(len(classes))]
+    extent = across[0], across[-1], up[0], up[-1]
+    ax.imshow(
+        codes[len(y) :].reshape(_GRID, _GRID), ListedColormap(colors), vmin=-0.5,
+        vmax=len(classes) - 0.5, alpha=0.2, extent=extent, origin="lower", aspect="auto",
+        interpolation="nearest",
+    )  # fmt: skip
+    dots = [
+        ax.scatter(*x[y == label].T, color=color, edgecolor="white", linewidth=0.5)
+        for label, color in zip(classes, colors, strict=True)
+    ]
+    _legend(ax, dots, list(classes), title="class")
+    ax.set(xlabel="feature 0", ylabel="feature 1")
+    return ax
+
+
+def predictions(
+    params: Params, model: AnyModel, x: Any, y: Any, *, level: float = 0.9, target: int = 0,
+    ax: Axes | None = None,
+) -> Axes:  # fmt: skip
+    """A regressor's predictions, with intervals if its head has them.
+
+    With one feature they are drawn along it, and with more against the true values. `target` picks
+    one of several.
+    """
+    head = model.head
+    if head.labels:
+        raise ValueError(f"predictions needs a regression head, not {head!r}.")
+    x = checks.host_array("x", x)
+
+    def pick(values: Any) -> HostArray:
+        return np.asarray(values[..., target] if head.target_shape else values)
+
+    truth = pick(head.read_targets(checks.host_array("y", y), x.shape[:1]))
+    curve = model.features == 1
+    inputs = np.linspace(x.min(), x.max(), _GRID)[:, None] if curve else x
+    centre = pick(functional.predict(params, model, inputs))
+    interval = []
+    if centre.ndim == 2:  # quantiles: the middle one, between the outermost
+        centre, interval = centre[:, centre.shape[1] // 2], [centre[:, 0], centre[:, -1]]
+        span = "outer quantiles"
+    elif head.defines("quantile"):
+        interval = [pick(end) for end in functional.predict_interval(params, model, inputs, level)]
+        span = f"{100 * level:g}% interval"
+    ax = _axes(ax)
+    if curve:
+        ax.scatter(x[:, 0], truth, s=6, color="0.55", label="data")
+        ax.plot(inputs[:, 0], centre, color="C0", label="prediction")
+        if interval:
+            ax.fill_between(inputs[:, 0], *interval, color="C0", alpha=0.2, linewidth=0, label=span)  # type: ignore[arg-type]
+        ax.set(xlabel="x", ylabel="y")
+    else:
+        if interval:
+            ax.vlines(truth, interval[0], interval[1], color="C0", alpha=0.25, label=span)
+        ax.scatter(truth, centre, s=8, color="C0", label="prediction")
+        ax.axline((truth.mean(), truth.mean()), slope=1, color="0.4", linewidth=1)
+        ax.set(xlabel="true value", ylabel="prediction")
+    ax.legend()
+    return ax
+
+
+def activations(
+    params: Params, model: AnyModel, x: Any, *, member: int = 0, label: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:  # fmt: skip
+    """The root mean square of each layer's activations. Label several to compare them."""
+    layers = diagnostics.trace(params, model, x, member=member).layers
+    return _by_layer(
+        {layer.name: layer.activations for layer in layers[:-1]}, "activation", label, ax
+    )
+
+
+def gradients(
+    params: Params, model: AnyModel, x: Any, y: Any, *, member: int = 0, label: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:  # fmt: skip
+    """The root mean square of each layer's gradients. Label several to compare them."""
+    layers = diagnostics.trace(params, model, x, y, member=member).layers
+    values = {layer.name: layer.gradients for layer in layers if layer.gradients}
+    return _by_layer(values, "gradient", label, ax)
+
+
+def _by_layer(values: dict[str, Any], what: str, label: str | None, ax: Axes | None) -> Axes:
+    ax = _axes(ax)
+    flat = [np.concatenate([np.ravel(a) for a in jax.tree.leaves(v)]) for v in values.values()]
+    sizes = [np.sqrt(np.mean(np.square(each, dtype=float))) for each in flat]
+    ax.plot(sizes, marker="o", markersize=4, gid=label)
+    every = 1 + len(values) // 12
+    ax.set_xticks(range(0, len(values), every), list(values)[::every], rotation=45, ha="right")
+    ax.set(
+        xlabel="layer",
+        ylabel=f"{what} (root mean square)",
+        yscale="log" if any(sizes) else "linear",
+    )
+    if named := [line for line in ax.lines if line.get_gid() is not None]:
+        _legend(ax, named, [line.get_gid() for line in named])
+    return ax
+
+
+def network(
+    params: Params, model: AnyModel, x: Any, *, member: int = 0, layers: int | None = None,
+    classes: Sequence[Any] | None = None, ax: Axes | None = None,
+) -> Axes:  # fmt: skip
+    """The network with its neurons lit by one row `x`. Wide layers are folded into grids.
+
+    Between narrow layers, weights are drawn in red (positive) and blue. `layers` lights only that
+    many layers after the input, for animation; `classes` names the outputs.
+    """
+    row = checks.host_array("x", x).reshape(-1)
+    traced = diagnostics.trace(params, model, row[None], member=member).layers
+    own = jax.tree.map(lambda leaf: leaf[member], params) if model.member_axes else params
+    # Layers without weights, such as dropout, would only repeat the column before them.
+    shown = [i for i, layer in enumerate(model.member.layers) if layer.has_params]
+    flat = len(traced) == len(model.member.layers) + 1
+    columns = [
+        row,
+        *(
+            np.asarray(t.activations[0])
+            for i, t in enumerate(traced[:-1])
+            if i in shown or not flat
+        ),
+    ]
+    columns.append(np.asarray(traced[-1].activations[0]))
+    learned = scaling.split(own)[0]
+    weights = [each.get("w") for each in [*learned["layers"], learned["head"]]] if flat else []
+
+    ax = _axes(ax)
+    places = [_neuron_places(len(values), index) for index, values in enumerate(columns)]
+    for (left, right), w in zip(itertools.pairwise(places), weights, strict=False):
+        if np.shape(w) == (len(left), len(right)) and np.size(w) <= _MOST_LINKS and len(left) <= 32:
+            strength = np.ravel(w) / (np.abs(w).max() or 1)
+            colors = plt.get_cmap("coolwarm")(0.5 + strength / 2, alpha=0.7)
+            links = list(itertools.product(left, right))
+            ax.add_collection(
+                LineCollection(links, colors=colors, linewidths=0.3 + 1.5 * np.abs(strength))
+            )
+    for index, (values, place) in enumerate(zip(columns, places, strict=True)):
+        lit = layers is None or index <= layers
+        glow = lit * np.abs(values) / (np.abs(values).max() or 1)
+        size = min(
+            300,
+            (2400 if len(values) <= 32 else 12000) / len(values),
+            300 if len(values) <= 32 else 40,
+        )
+        ax.scatter(
+            *place.T, s=size, c=glow, cmap="inferno", vmin=0, vmax=1.1, linewidths=0, zorder=2
+        )
+    if model.head.labels or classes is not None:
+        for name, (across, up) in zip(
+            range(len(places[-1])) if classes is None else classes, places[-1], strict=False
+        ):
+            ax.text(across + 0.13, up, str(name), va="center", parse_math=False, usetex=False)
+    ax.set_xticks(range(len(columns)), [str(len(values)) for values in columns])
+    ax.set(
+        xlim=(-0.5, len(columns) - 0.5),
+        ylim=(-0.55, 0.55),
+        yticks=[],
+        xlabel="units",
+        frame_on=False,
+    )
+    return ax
+
+
+def _neuron_places(count: int, column: int) -> HostArray:
+    """Centres, `(count, 2)`: one column, or a grid that is square if `count` is, as for images."""
+    wide = 1 if count <= 32 else int(np.ceil(np.sqrt(count)))
+    down, across = np.divmod(np.arange(count), wide)
+    pitch = min(0.3, 1 / count) if wide == 1 else min(0.045, 0.8 / wide)
+    return np.stack(
+        [column + (across - across.max() / 2) * pitch, (down.max() / 2 - down) * pitch], 1
+    )
+
+
+def sweep(study: Study, *, most: int = 30, ax: Axes | None = None) -> Axes:
+    """The `most` best settings from the top down: their mean score, and its deviation."""
+    ax = _axes(ax)
+    ranking = study.ranking[: checks.whole("most", most)]
+    scores, spreads = ([row[name] for row in ranking] for name in ("score", "score_std"))
+    ax.errorbar(scores, range(len(ranking)), xerr=spreads, fmt="o", capsize=3)
+    labels = [
+        ", ".join(
+            f"{name}={_short(value)}" for name, value in row.items() if not name.startswith("score")
+        )
+        + (" (diverged)" if np.isnan(row["score"]) else "")
+        for row in ranking
+    ]
+    ax.set_yticks(range(len(ranking)), labels, parse_math=False, usetex=False)
+    ax.set(xlabel="held-out score (lower is better)", ylim=(len(ranking) - 0.5, -0.5))
+    ax.grid(axis="y", alpha=0.3)
+    return ax
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, AnyModel):
+        layers = ", ".join(map(_short, value.member.layers))
+        return "".join(f"{size} x " for size in value.member_axes) + f"[{layers}]"
+    text = brief(value)
+    return text if len(text) <= 40 else text[:37] + "..."

@@ -1,0 +1,64 @@
+"""One file that holds a whole predictor: architecture, params and scaling."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jmlp.description import Params
+from jmlp.ensembles import AnyModel
+from jmlp.params import check_leaves, check_params, expected_shapes, named_leaves
+from jmlp.storage import container, specs
+from jmlp.storage.container import PathLike
+from jmlp.storage.specs import register
+
+__all__ = ["load", "register", "save"]
+
+RUN = "run."  # the prefix of a checkpoint's further tensors
+
+
+def save(path: PathLike, params: Params, model: AnyModel) -> None:
+    """Writes one safetensors file, atomically. What cannot be saved is refused beforehand."""
+    check_params(params, model)
+    tensors = {name: np.asarray(leaf) for name, leaf in named_leaves(params).items()}
+    for name, tensor in tensors.items():
+        if tensor.dtype.isbuiltin != 1 or tensor.dtype.kind not in "biuf":
+            raise ValueError(f"Cannot save {name}, of type {tensor.dtype}. Cast it to float32.")
+    container.write(path, tensors, {"model": saved_form(model)})
+
+
+def saved_form(model: AnyModel) -> Any:
+    """The model as JSON values, if it would load again unchanged."""
+    spec = specs.describe(model)
+    if specs.describe(specs.build(spec)) != spec:
+        raise ValueError(f"Cannot save {model!r}: built again from its fields, it would differ.")
+    return spec
+
+
+def load(path: PathLike) -> tuple[Params, AnyModel]:
+    """`(params, model)` from a file of `save`, or the best so far from a checkpoint.
+
+    Raises:
+        ValueError: The file is damaged, foreign, newer or past a limit. The message says which.
+    """
+    tensors, record = container.read(path)
+    tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(RUN)}
+    try:
+        model = specs.build(record["model"])
+        if not isinstance(model, AnyModel):
+            raise ValueError("It holds no model that can be rebuilt.")
+        if sum(layer.has_params for layer in model.member.layers) > len(tensors):
+            raise ValueError("Its model has more layers than it has tensors.")
+        shapes = expected_shapes(model, [n for n in "xy" if f"scaling.{n}.shift" in tensors])
+        check_leaves(tensors, named_leaves(shapes))
+    except Exception as error:  # sizes from a file can upset JAX's shape rules in many ways
+        reason = str(error) if isinstance(error, ValueError) else f"Its model is invalid: {error!r}"
+        raise ValueError(f"Cannot load {path}. {reason[:500]}") from None
+    for name, tensor in tensors.items():
+        if jax.dtypes.canonicalize_dtype(tensor.dtype) != tensor.dtype:
+            raise ValueError(
+                f"{path} holds {name} as {tensor.dtype}, which JAX would cut to 32 bits. First run "
+                "jax.config.update('jax_enable_x64', True)."
+            )
+    leaves = [tensors[name] for name in named_leaves(shapes)]
+    return jax.device_put(jax.tree.structure(shapes).unflatten(leaves)), model
