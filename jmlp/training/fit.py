@@ -1,5 +1,6 @@
 """`fit`: the whole run, and the one place with side effects on the host."""
 
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -38,6 +39,7 @@ def fit(
     standardize: bool = True,
     shuffle: bool = True,
     validation: float | tuple[Any, Any] | None = None,
+    bagging: bool = False,
     patience: int | None = None,
     target_loss: float | None = None,
     params: Params | None = None,
@@ -64,6 +66,8 @@ def fit(
         shuffle: Takes the rows in a new order each epoch.
         validation: A share of the rows to hold out, or `(x_val, y_val)`. The result then has the
             params of the best epoch.
+        bagging: Each member of an ensemble holds out its own `validation` share, so that
+            together they learn from nearly all rows.
         patience: Stops after this many epochs without a lower validation loss.
         target_loss: Stops once `history["loss"]` is no higher.
         params: Starts from exactly these, with their scaling or lack of one.
@@ -90,11 +94,17 @@ def fit(
         target_loss, loss,
     )  # fmt: skip
     table = read_table(model, x, y, sample_weight, loss)
-    jobs = make_jobs(seed, model, options, validation_split(seed, model, table, validation), params)
+    share = validation is not None and not isinstance(validation, tuple | list)
+    if bagging and not (share and model.member_axes):
+        raise ValueError("bagging needs an ensemble and a share, such as validation=0.1.")
+    seeds = [member_seed(seed, i) for i in range(model.member_axes[0])] if bagging else [seed]
+    splits = [validation_split(own, model, table, validation) for own in seeds]
+    jobs = make_jobs(seed, model, options, splits, params)
     where = placement.choose(len(jobs), devices)
     held = jobs[0].footprint + 4 * len(jobs) * jobs[0].parameters * checks.float_dtype().itemsize
     memory.require(held, f"Training {len(jobs):,} networks of {jobs[0].parameters:,} parameters")
-    return Run(model, members.make_groups([jobs], where)).finish(callback, progress, checkpoint)
+    families = [list(alike) for _, alike in itertools.groupby(jobs, members.signature)]
+    return Run(model, members.make_groups(families, where)).finish(callback, progress, checkpoint)
 
 
 def read_table(model: AnyModel, x: Any, y: Any, sample_weight: Any, loss: Loss | None) -> Table:
@@ -105,22 +115,22 @@ def read_table(model: AnyModel, x: Any, y: Any, sample_weight: Any, loss: Loss |
 
 
 def make_jobs(
-    seed: Seed, model: AnyModel, options: Options, split: Split, params: Params | None
+    seed: Seed, model: AnyModel, options: Options, splits: list[Split], params: Params | None
 ) -> list[Job]:
-    """A job for the model, or for each of its members."""
-    split[0].check_precision()
+    """A job for the model, or for each of its members, on one split for all or one each."""
+    splits[0][0].check_precision()
     if params is not None:
         check_params(params, model)
         params = jax.tree.map(lambda leaf: np.asarray(leaf, checks.float_dtype()), params)
         for name, leaf in named_leaves(params).items():
             checks.finite(f"The param {name}", leaf)
-    job = options.job(seed, model.member, *split, params)
+    jobs = [options.job(seed, model.member, *split, params) for split in splits]
     if not isinstance(model, Ensemble):
-        return [job]
+        return jobs
     return [
         job._replace(
             seed=member_seed(seed, i),
             given=job.given if params is None else members.unstack(params, i),
         )
-        for i in range(model.size)
+        for i, job in zip(range(model.size), itertools.cycle(jobs))
     ]

@@ -113,7 +113,9 @@ class Group:
         for index, history in enumerate(self.histories()):
             status, _, kept_epoch = self.now.marks[index]
             stopped = unfinished if status == Status.RUNNING else Status(status).name.lower()
-            yield Result(unstack(kept, index), history, int(kept_epoch), stopped)
+            held_out = self.jobs[index].held_out
+            rows = held_out and held_out.index
+            yield Result(unstack(kept, index), history, int(kept_epoch), stopped, rows)
 
 
 def stack(trees: Sequence[Any]) -> Any:

@@ -24,12 +24,14 @@ class Result:
         best_epoch: The epoch of the least validation loss, or else the last; from 0.
         stopped: `"epochs"`, `"patience"`, `"target_loss"` or `"callback"`. It is None in a
             callback, and `"diverged"` or `"interrupted"` in the result that an exception carries.
+        validation_rows: The numbers of the rows that a `validation` share held out, else None.
     """
 
     params: Params
     history: dict[str, HostArray]
     best_epoch: Any
     stopped: Any
+    validation_rows: Any = None
 
     def __repr__(self) -> str:
         epochs = self.history["loss"].shape[-1]
@@ -67,6 +69,7 @@ def gather(model: AnyModel, members: Sequence[Result]) -> Result:
         {name: np.stack([padded(m.history[name]) for m in members]) for name in members[0].history},
         np.array([member.best_epoch for member in members]),
         np.array([member.stopped for member in members]),
+        None if members[0].validation_rows is None else [m.validation_rows for m in members],
     )
 
 
@@ -88,4 +91,5 @@ def best_member(result: Result) -> Result:
         {name: values[best, ran] for name, values in result.history.items()},
         int(result.best_epoch[best]),
         result.stopped.tolist()[best],
+        result.validation_rows and result.validation_rows[best],
     )

@@ -99,7 +99,7 @@ def sweep(
         chosen = Options(**{name: call[name] for name in _OPTIONS if name in call})
         for (fold, split, scored), number in itertools.product(data.of(call), numbers):
             own = branch(branch(seed, Stream.REPEATS), number) if number else seed
-            jobs = make_jobs(own, call["model"], chosen, split, call.get("params"))
+            jobs = make_jobs(own, call["model"], chosen, [split], call.get("params"))
             trials.append(
                 _Trial(setting | {"fold": fold, "seed": number}, call["model"], jobs, scored)
             )
