@@ -57,7 +57,9 @@ class Workload(NamedTuple):
     def error(self, outputs: np.ndarray, y: np.ndarray) -> float:
         """The error as a share of that of the best constant guess."""
         if self.classifies:
-            return float(np.mean(outputs.argmax(axis=-1) != y) / (1 - np.bincount(y).max() / len(y)))
+            return float(
+                np.mean(outputs.argmax(axis=-1) != y) / (1 - np.bincount(y).max() / len(y))
+            )
         return float(np.mean((outputs.reshape(y.shape) - y) ** 2))
 
 

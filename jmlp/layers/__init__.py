@@ -4,4 +4,16 @@ from jmlp.layers.base import Layer
 from jmlp.layers.standard import RBF, Dense, Dropout, LayerNorm, Maxout, Residual
 from jmlp.layers.tabular import Embedding, FeatureScale, Periodic, SmoothClip
 
-__all__ = ["RBF", "Dense", "Dropout", "Embedding", "FeatureScale", "Layer", "LayerNorm", "Maxout", "Periodic", "Residual", "SmoothClip"]
+__all__ = [
+    "RBF",
+    "Dense",
+    "Dropout",
+    "Embedding",
+    "FeatureScale",
+    "Layer",
+    "LayerNorm",
+    "Maxout",
+    "Periodic",
+    "Residual",
+    "SmoothClip",
+]

@@ -113,4 +113,6 @@ class Embedding(Layer):
         valid = (codes >= 0) & (codes < sizes) & (codes == jnp.floor(codes))
         rows = jnp.where(valid, codes.astype(np.int32) + (np.cumsum(sizes) - sizes), sizes.sum())
         vectors = jnp.take(params["table"], rows, axis=0, fill_value=np.nan)
-        return jnp.concatenate([others, vectors.reshape(*x.shape[:-1], sizes.size * self.width)], -1)
+        return jnp.concatenate(
+            [others, vectors.reshape(*x.shape[:-1], sizes.size * self.width)], -1
+        )

@@ -16,11 +16,25 @@ from jmlp.checks import HostArray
 from jmlp.description import Params
 from jmlp.heads import Head
 from jmlp.sklearn.encoding import TableEncoder, as_frame
+from jmlp.training.members import unstack
 
 _LEAST_TO_SPLIT = 50  # rows
 _WAVE_INPUTS = 256  # periodic features in all, at the most
 _PREDICT_ROWS = 64
-T = dict(waves=8, highest=3.0, speed=6.0, steps=2500, div=16, lo=32, hi=256, most=100, least=24)
+T = dict(
+    waves=8,
+    highest=3.0,
+    speed=6.0,
+    steps=2500,
+    div=16,
+    lo=32,
+    hi=256,
+    most=100,
+    least=24,
+    ls=0.0,
+    indrop=0.0,
+    cal=0,
+)
 
 
 class TableMLP(BaseEstimator):  # type: ignore[misc]
@@ -72,7 +86,9 @@ class TableMLP(BaseEstimator):  # type: ignore[misc]
         self.encoder_ = TableEncoder(frame)
         return self.encoder_.transform(frame)
 
-    def _train(self, head: Head, x: HostArray, y: Any, weight: Any, X_val: Any, y_val: Any) -> jmlp.Result:
+    def _train(
+        self, head: Head, x: HostArray, y: Any, weight: Any, X_val: Any, y_val: Any
+    ) -> jmlp.Result:
         scaling = self.encoder_.scaling(x.shape[1])
 
         def scaled(x: HostArray) -> HostArray:
@@ -113,6 +129,26 @@ class TableMLP(BaseEstimator):  # type: ignore[misc]
         self.params_["scaling"] = {"x": self._for_members(scaling)}
         return result
 
+    def _held_out(
+        self, result: jmlp.Result, x: HostArray, y: Any, weight: Any, X_val: Any, y_val: Any
+    ) -> list[tuple[HostArray, HostArray]]:
+        """Each member's raw outputs on the rows that it did not train on, and their targets."""
+        if X_val is not None:
+            parts = [(self._encode(X_val), np.asarray(y_val))] * self.model_.size
+        else:
+            counts = np.ones(len(x), bool) if weight is None else np.ravel(weight) > 0
+            parts = [
+                (x[rows[counts[rows]]], y[rows[counts[rows]]])
+                for rows in result.validation_rows or []
+            ]
+        return [
+            (
+                np.asarray(jmlp.forward(unstack(self.params_, member), self.model_.member, inputs)),
+                targets,
+            )
+            for member, (inputs, targets) in enumerate(parts)
+        ]
+
     def _for_members(self, affine: Params) -> Params:
         return {name: np.stack([value] * self.model_.size) for name, value in affine.items()}
 
@@ -133,14 +169,31 @@ class TableMLP(BaseEstimator):  # type: ignore[misc]
         sizes = self.hidden_layer_sizes
         activation = "sigmoid" if self.activation == "logistic" else self.activation
         hidden = jmlp.mlp(
-            1, sizes if isinstance(sizes, Iterable) else [sizes], head, activation=activation, dropout=self.dropout
+            1,
+            sizes if isinstance(sizes, Iterable) else [sizes],
+            head,
+            activation=activation,
+            dropout=self.dropout,
         )
         numbers = len(self.encoder_.median)
-        front: list[layers.Layer] = [layers.Embedding(self.encoder_.sizes)] if self.encoder_.sizes else []
+        front: list[layers.Layer] = (
+            [layers.Embedding(self.encoder_.sizes)] if self.encoder_.sizes else []
+        )
         front.append(layers.SmoothClip())
         if self.embed_numbers and 0 < 2 * numbers <= _WAVE_INPUTS:
-            front.append(layers.Periodic(min(T["waves"], _WAVE_INPUTS // numbers), numbers, T["highest"]))
-        return jmlp.Model(features, [*front, layers.FeatureScale(T["speed"]), *hidden.layers], head)
+            front.append(
+                layers.Periodic(min(T["waves"], _WAVE_INPUTS // numbers), numbers, T["highest"])
+            )
+        return jmlp.Model(
+            features,
+            [
+                *front,
+                layers.FeatureScale(T["speed"]),
+                *([layers.Dropout(T["indrop"])] if T["indrop"] else []),
+                *hidden.layers,
+            ],
+            head,
+        )
 
     def _answer(self, function: Callable[..., Any], X: Any) -> HostArray:
         """`function` of the encoded rows in float64, on the scaled targets."""

@@ -48,7 +48,11 @@ def _kind_of_text(distinct: pd.Series) -> Kind:
     distinct = distinct[distinct != MISSING]
     numeric = pd.to_numeric(distinct, errors="coerce").notna()
     padded = distinct.str.match(r"0\d").any()  # postal codes and the like
-    if not padded and numeric.all() and (len(distinct) > _FEW or distinct.str.contains(".", regex=False).any()):
+    if (
+        not padded
+        and numeric.all()
+        and (len(distinct) > _FEW or distinct.str.contains(".", regex=False).any())
+    ):
         return "number"
     if not padded and numeric.sum() > _FEW and numeric.mean() > 0.9:
         raise ValueError(

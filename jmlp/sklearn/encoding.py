@@ -26,7 +26,9 @@ def as_frame(table: Any) -> pd.DataFrame:
         if np.ma.isMaskedArray(table):
             table = np.where(table.mask, None, table.data)
         dtype = object if isinstance(table, list | tuple) else None
-        return pd.DataFrame(check_array(table, dtype=dtype, ensure_all_finite=False, input_name="X"))
+        return pd.DataFrame(
+            check_array(table, dtype=dtype, ensure_all_finite=False, input_name="X")
+        )
     if table.empty:
         raise ValueError(f"X has no rows or no columns: its shape is {table.shape}.")
     return table
@@ -45,7 +47,9 @@ class TableEncoder:
         numbers, text = self._read(frame)
 
         known = np.where(np.isnan(numbers).all(axis=0), 0, numbers)
-        low, first, self.median, third, high = np.nanpercentile(known, [0, 25, 50, 75, 100], axis=0).reshape(5, -1)
+        low, first, self.median, third, high = np.nanpercentile(
+            known, [0, 25, 50, 75, 100], axis=0
+        ).reshape(5, -1)
         spread = np.where(third > first, third - first, (high - low) / 2)
         varies = high - low > 1e-14 * np.abs(self.median)
         self.spread = np.where(varies, spread, np.inf)  # a constant column is ignored
@@ -56,11 +60,15 @@ class TableEncoder:
         self.one_hot = self.ordinal = None
         self.sizes: list[int] = []
         if not self.embedded.all():
-            self.one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False, dtype=np.float32)
+            self.one_hot = OneHotEncoder(
+                handle_unknown="ignore", sparse_output=False, dtype=np.float32
+            )
             self.one_hot.fit(text[:, ~self.embedded])
         if self.embedded.any():
             frequent = [_frequent(column) for column in text[:, self.embedded].T]
-            self.ordinal = OrdinalEncoder(categories=frequent, handle_unknown="use_encoded_value", unknown_value=-1)
+            self.ordinal = OrdinalEncoder(
+                categories=frequent, handle_unknown="use_encoded_value", unknown_value=-1
+            )
             self.ordinal.fit(text[:1, self.embedded])
             self.sizes = [len(categories) + 1 for categories in frequent]
 
@@ -70,13 +78,17 @@ class TableEncoder:
             if kind == "category":
                 text.append(columns.as_categories(column))
             else:
-                numbers += columns.as_dates(column) if kind == "date" else [columns.as_numbers(column)]
+                numbers += (
+                    columns.as_dates(column) if kind == "date" else [columns.as_numbers(column)]
+                )
         return np.reshape(numbers, (-1, len(frame))).T, np.reshape(text, (-1, len(frame))).T
 
     def transform(self, frame: pd.DataFrame) -> HostArray:
         """The float32 matrix."""
         if list(frame.columns) != self.names and set(frame.columns) == set(self.names):
-            frame = frame[self.names]  # scikit-learn checks the order of names only if they are text
+            frame = frame[
+                self.names
+            ]  # scikit-learn checks the order of names only if they are text
         numbers, text = self._read(frame)
         blocks = [np.where(np.isnan(numbers), self.median, numbers) - self.offset]
         if self.missing:

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 import jmlp
 from jmlp import checks, heads
 from jmlp.checks import HostArray
-from jmlp.sklearn.base import TableMLP
+from jmlp.sklearn.base import TableMLP, T
 
 _HEADS = {"squared_error": heads.Mean, "absolute_error": heads.Median, "gaussian": heads.Gaussian}
 
@@ -23,7 +23,9 @@ _HEADS = {"squared_error": heads.Mean, "absolute_error": heads.Median, "gaussian
 def _targets(y: Any) -> HostArray:
     array = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
     if (missing := pd.isna(array) | np.ma.getmask(y)).any():
-        raise ValueError(f"y is NaN or missing at {checks.cell(np.argwhere(missing)[0])}. Drop such rows.")
+        raise ValueError(
+            f"y is NaN or missing at {checks.cell(np.argwhere(missing)[0])}. Drop such rows."
+        )
     return array
 
 
@@ -66,7 +68,9 @@ class MLPClassifier(ClassifierMixin, TableMLP):  # type: ignore[misc]
         tags.classifier_tags.multi_label = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> Self:
         """Trains on a frame or array. `X_val` and `y_val` replace the held-out rows."""
         x = self._start(X, y, X_val, y_val)
         y = _labels(y)
@@ -80,13 +84,30 @@ class MLPClassifier(ClassifierMixin, TableMLP):  # type: ignore[misc]
             encoder = LabelEncoder().fit(y)
             self.classes_, targets = encoder.classes_, encoder.transform(y)
             if len(self.classes_) < 2:
-                raise ValueError(f"y has only one class, {self.classes_[0]!r}; it needs two or more.")
-            head = heads.Categorical(len(self.classes_))
+                raise ValueError(
+                    f"y has only one class, {self.classes_[0]!r}; it needs two or more."
+                )
+            head = heads.Categorical(len(self.classes_), T["ls"])
             y_val = None if y_val is None else encoder.transform(column_or_1d(_labels(y_val)))
         if self.class_weight is not None:
             by_class = compute_sample_weight(self.class_weight, y)
-            sample_weight = by_class if sample_weight is None else by_class * np.ravel(sample_weight)
-        self._train(head, x, targets, sample_weight, X_val, y_val)
+            sample_weight = (
+                by_class if sample_weight is None else by_class * np.ravel(sample_weight)
+            )
+        result = self._train(head, x, targets, sample_weight, X_val, y_val)
+        if T["cal"]:
+            from scipy.optimize import minimize_scalar
+            from scipy.special import log_softmax
+
+            held = self._held_out(result, x, targets, sample_weight, X_val, y_val)
+            z, t = map(np.concatenate, zip(*held))
+            f = np.exp(
+                minimize_scalar(
+                    lambda s: -log_softmax(z * np.exp(s), 1)[np.arange(len(t)), t].mean(),
+                    bounds=(-1, 2),
+                ).x
+            )
+            self.params_["head"] = {k: v * np.float32(f) for k, v in self.params_["head"].items()}
         return self
 
     def predict_proba(self, X: Any) -> HostArray:
@@ -152,7 +173,9 @@ class MLPRegressor(RegressorMixin, TableMLP):  # type: ignore[misc]
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> Self:
         """Trains on a frame or array. `X_val` and `y_val` replace the held-out rows."""
         x = self._start(X, y, X_val, y_val)
         y = _numbers(y)
@@ -175,7 +198,9 @@ class MLPRegressor(RegressorMixin, TableMLP):  # type: ignore[misc]
             for member, rows in enumerate(result.validation_rows):
                 rows = rows if sample_weight is None else rows[weighty[rows]]
                 own = jax.tree.map(lambda leaf, member=member: leaf[member], self.params_)
-                errors.append(np.asarray(jmlp.predict(own, self.model_.member, x[rows])) - targets[rows])
+                errors.append(
+                    np.asarray(jmlp.predict(own, self.model_.member, x[rows])) - targets[rows]
+                )
             self._errors = np.abs(np.concatenate(errors))
         else:
             self._errors = np.empty(0)

@@ -27,7 +27,9 @@ def fingerprint(model: AnyModel, jobs: Sequence[Job]) -> dict[str, str]:
     return {
         "key": _digest(job.seed),
         "model": _digest(specs.describe(model) if built_in else jax.tree.leaves(model), len(jobs)),
-        "data or validation split": _digest(*_data(job.train), *_data(job.held_out), jobs[-1].train.index),
+        "data or validation split": _digest(
+            *_data(job.train), *_data(job.held_out), jobs[-1].train.index
+        ),
         "set of options": _digest(*rates[1:], names, job.batch_size, job.shuffle, bool(job.given)),
         "set of starting params": _digest(
             *jax.tree.leaves([each.given for each in jobs if "head" in each.given])

@@ -53,7 +53,7 @@ def fit(
 
     Args:
         key: Decides the initial params, the validation split, the order of rows and dropout.
-        epochs: Passes over the training rows. By default about 8,000 steps, in 10 to 1,000 epochs.
+        epochs: Passes over the training rows. By default about 3,000 steps, in 10 to 1,000 epochs.
         batch_size: Rows in a step. By default 32 to 128, by the number of rows; all for L-BFGS.
         optimizer: sgd, momentum, nag, adagrad, adadelta, rmsprop, adam, adamax, nadam, adamw or
             lbfgs; or an optax optimizer, which is used exactly as given.

@@ -13,7 +13,7 @@ from jmlp.description import Params
 from jmlp.params import weight_mask
 from jmlp.training.step import Optimizer
 
-_WARM_UP = 0.05  # the share of a cosine run over which the rate rises
+_WARM_UP = 0.15  # the share of a cosine run over which the rate rises
 
 
 class Named(NamedTuple):
@@ -48,7 +48,8 @@ OPTIMIZERS = {
 def _cosine(step: Array, steps: Array) -> Array:
     # Not optax's schedule: that one needs the length as a Python number, and so would recompile.
     rise = jnp.minimum(1, (step + 1) / (_WARM_UP * steps))
-    return rise * (1 + jnp.cos(jnp.pi * step / steps)) / 2
+    fall = jnp.maximum(0, step / steps - _WARM_UP) / (1 - _WARM_UP)
+    return rise * (1 + jnp.cos(jnp.pi * fall)) / 2
 
 
 SCHEDULES: dict[str, Callable[[Array, Array], Any]] = {"cosine": _cosine, "constant": lambda *_: 1}

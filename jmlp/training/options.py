@@ -17,7 +17,7 @@ from jmlp.training.loop import Plan, Rates
 from jmlp.training.step import Loss, Optimizer, check_optimizer, check_trainable
 
 _MOST_STEPS = 2**31 - 1  # the step counter is an int32
-_DEFAULT_STEPS = 8000
+_DEFAULT_STEPS = 3000
 
 
 class Job(NamedTuple):
