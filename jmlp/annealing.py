@@ -136,7 +136,7 @@ def _move(key: Array, unit: Array) -> Array:
     chosen = randomness.uniform(subkey(key, 1), unit.shape) < float(count) ** -share - 1 / count
     chosen |= jnp.arange(count) == (first * count).astype(int)
     noise = randomness.normal(subkey(key, 2), unit.shape)
-    return (chosen * noise * unit * 30 ** (2 * length - 1)).astype(unit.dtype)
+    return jnp.asarray(chosen * noise * unit * 30 ** (2 * length - 1), unit.dtype)
 
 
 def _typical(values: Array, otherwise: Any) -> Array:

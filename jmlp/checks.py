@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
@@ -64,7 +65,7 @@ def host_array(name: str, value: Any) -> HostArray:
         raise ValueError(f"{name} must have rows of equal length: {error}") from None
     if array.dtype.kind in "biuf":
         return array
-    if jax.dtypes.issubdtype(array.dtype, np.floating):  # bfloat16 and its kin
+    if jnp.issubdtype(array.dtype, np.floating):  # bfloat16 and its kin
         return array.astype(np.float32)
     if array.ndim == 0:
         raise TypeError(f"{name} must be a dense array of numbers, got {type(value).__name__}.")
@@ -91,7 +92,7 @@ def as_array(name: str, value: Any) -> Any:
     if isinstance(value, list | tuple) and any(
         isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)
     ):
-        return jax.numpy.asarray(value)
+        return jnp.asarray(value)
     return host_array(name, value).astype(float_dtype(), copy=False)
 
 

@@ -65,7 +65,7 @@ def by_rows(
     if isinstance(first[0], jax.core.Tracer):  # constants inside someone's `jit`
         return _whole(function, params, model, x, y, seed)
     if rows == (size,):
-        return structure.unflatten(first)
+        return jax.tree.unflatten(structure, first)
     results = [host.shareable((count, *part.shape[1:]), part.dtype) for part in first]
 
     def store(start: int, parts: Any) -> None:
@@ -74,7 +74,8 @@ def by_rows(
 
     store(0, first)
     host.in_parallel(lambda start: store(start, compute(start)), range(size, count, size))
-    return structure.unflatten(jax.device_put([r.reshape(rows + r.shape[1:]) for r in results]))
+    shaped = [result.reshape(rows + result.shape[1:]) for result in results]
+    return jax.tree.unflatten(structure, jax.device_put(shaped))
 
 
 def _leaves(params: Params, model: AnyModel, *arrays: Any) -> list[Any]:

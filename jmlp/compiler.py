@@ -80,7 +80,7 @@ def _as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
             return results
         (first, *rest), structure = jax.tree.flatten(results)
         marked = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
-        return structure.unflatten([marked, *rest])
+        return jax.tree.unflatten(structure, [marked, *rest])
 
     return wrapped
 

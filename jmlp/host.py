@@ -27,7 +27,7 @@ _SETTINGS = (
 
 def on_cpu() -> bool:
     """Whether computations run on the CPU by default."""
-    device = jax.config.jax_default_device or jax.default_backend()
+    device = jax.default_device.value or jax.default_backend()
     return bool(getattr(device, "platform", device) == "cpu")
 
 
@@ -41,7 +41,7 @@ def shareable(shape: tuple[int, ...], dtype: Any) -> HostArray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + _ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
-    return raw[start : start + size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, raw, offset=start)
 
 
 @contextlib.contextmanager

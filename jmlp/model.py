@@ -72,15 +72,15 @@ class Model(Description):
         rows = outputs.shape[:-1]
         y = self.head.read_targets(jnp.asarray(y, outputs.dtype), rows)
         if (accepted := self.head.accepts(y)) is not None:
-            # Through the outputs, so that the gradient is NaN too.
-            outputs *= jnp.where(accepted.reshape(*rows, -1).all(-1, keepdims=True), 1, jnp.nan)
+            accepted = accepted.reshape(*rows, -1).all(axis=-1)
+            outputs *= jnp.where(accepted[..., None], 1, jnp.nan)  # so the gradient is NaN too
         values: Array = getattr(self.head, method)(outputs, scaling.scale(params, "y", y))
         if values.shape != rows:
             raise ValueError(
                 f"{type(self.head).__name__}.{method} must give one value a row, shape {rows}; "
                 f"got {values.shape}."
             )
-        return values
+        return values if accepted is None else jnp.where(accepted, values, jnp.nan)
 
     def row_losses(self, params: Params, x: Array, y: Array, key: Array | None) -> Array:
         return self.score(params, self.forward(params, x, key), y)

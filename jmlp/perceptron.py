@@ -223,7 +223,7 @@ def _train(
 def _compiled_passes(dual: bool, cpu: bool) -> Any:
     def passes(rows: Array, order: Array | None, state: Any, rate: Array, limit: Array) -> Any:
         def visit(i: Array, state: Any, mistakes: Array) -> tuple[Any, Array]:
-            def row() -> Array:
+            def row() -> Any:
                 return jax.lax.dynamic_index_in_dim(rows, i, keepdims=False)
 
             if not dual:

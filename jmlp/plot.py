@@ -24,7 +24,7 @@ from jmlp.training.result import Result
 from jmlp.training.sweep import Study
 
 _GRID = 300
-_MOST_LINKS = 2000  # between two columns of neurons
+_COLUMN = 32  # neurons; more are folded into a grid, and their weights are not drawn
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -209,7 +209,7 @@ def network(
     ax = _axes(ax)
     places = [_neuron_places(len(values), index) for index, values in enumerate(columns)]
     for (left, right), w in zip(itertools.pairwise(places), weights, strict=False):
-        if np.shape(w) == (len(left), len(right)) and np.size(w) <= _MOST_LINKS and len(left) <= 32:
+        if np.shape(w) == (len(left), len(right)) and max(len(left), len(right)) <= _COLUMN:
             strength = np.ravel(w) / (np.abs(w).max() or 1)
             colors = plt.get_cmap("coolwarm")(0.5 + strength / 2, alpha=0.7)
             links = list(itertools.product(left, right))
@@ -219,14 +219,10 @@ def network(
     for index, (values, place) in enumerate(zip(columns, places, strict=True)):
         lit = layers is None or index <= layers
         glow = lit * np.abs(values) / (np.abs(values).max() or 1)
-        size = min(
-            300,
-            (2400 if len(values) <= 32 else 12000) / len(values),
-            300 if len(values) <= 32 else 40,
-        )
-        ax.scatter(
-            *place.T, s=size, c=glow, cmap="inferno", vmin=0, vmax=1.1, linewidths=0, zorder=2
-        )
+        count = len(values)
+        size = min(300, 2400 / count) if count <= _COLUMN else min(40, 12000 / count)
+        style: dict[str, Any] = {"cmap": "inferno", "vmin": 0, "vmax": 1.1, "linewidths": 0}
+        ax.scatter(place[:, 0], place[:, 1], s=size, c=glow, zorder=2, **style)
     if model.head.labels or classes is not None:
         for name, (across, up) in zip(
             range(len(places[-1])) if classes is None else classes, places[-1], strict=False
@@ -245,7 +241,7 @@ def network(
 
 def _neuron_places(count: int, column: int) -> HostArray:
     """Centres, `(count, 2)`: one column, or a grid that is square if `count` is, as for images."""
-    wide = 1 if count <= 32 else int(np.ceil(np.sqrt(count)))
+    wide = 1 if count <= _COLUMN else int(np.ceil(np.sqrt(count)))
     down, across = np.divmod(np.arange(count), wide)
     pitch = min(0.3, 1 / count) if wide == 1 else min(0.045, 0.8 / wide)
     return np.stack(

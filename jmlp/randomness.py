@@ -29,14 +29,15 @@ class Stream(enum.IntEnum):
     REPEATS = 6
 
 
+def is_key(value: Any) -> bool:
+    """Whether this is an array of new-style keys."""
+    return isinstance(value, Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
 def seed_of(key: Any) -> Seed:
     """The seed of a `jax.random.key` or of an old-style `PRNGKey`."""
-    dtype = getattr(key, "dtype", None)
-    if dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
-        words = jax.random.key_data(key)
-    else:
-        words = key if dtype == np.uint32 else None
-    if words is None or words.shape not in ((2,), (4,)):
+    words = jax.random.key_data(key) if is_key(key) else key
+    if getattr(words, "dtype", None) != np.uint32 or words.shape not in ((2,), (4,)):
         example = key if isinstance(key, int) else 0
         raise TypeError(f"key must be one JAX key, such as jax.random.key({example}); got {key!r}.")
     return words if words.shape == (2,) else words[:2] + _mix(words[2:])

@@ -13,11 +13,6 @@ settings.load_profile("jmlp")
 
 
 @pytest.fixture
-def key():
-    return jax.random.key(0)
-
-
-@pytest.fixture
 def rng():
     return np.random.default_rng(0)
 

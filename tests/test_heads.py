@@ -45,7 +45,7 @@ def test_a_column_of_targets_is_the_same_and_nothing_broadcasts(head, rng):
     [
         (heads.Mean(2), [1, 2], [2, 5], (1 + 9) / 2, [1, 2]),
         (heads.Median(2), [1, 2], [2, 5], (1 + 3) / 2, [1, 2]),
-        (heads.Quantile([0.1, 0.8]), [3, 1], 2, (0.1 + 0.2) / 2, [1, 3]),
+        (heads.Quantile(special.ndtr([-1, 1])), [0, 2], 2, special.ndtr(-1), [1, 3]),
         (heads.Quantile([0.5], 2), [3, 1], [2, 4], (0.5 + 1.5) / 2, [[3, 1]]),
         (heads.Bernoulli(2), [1, -2], [1, 1], -special.log_expit([1, -2]).sum(), [1, 0]),
         (heads.Categorical(3), [1, 3, 2], 2, -special.log_softmax([1, 3, 2])[2], 1),

@@ -35,7 +35,6 @@ LAYERS = [
     layers.LayerNorm(),
     layers.Residual([layers.Dense(5, "tanh"), layers.Dropout(0.1), layers.Dense(4, "gelu")]),
     layers.SmoothClip(),
-    layers.Periodic(2),
     layers.FeatureScale(),
 ]
 
@@ -121,11 +120,12 @@ def test_embedding_looks_up_codes_and_flags_bad_ones():
     assert np.isnan(out[1:, 1:3]).all()
 
 
-def test_periodic_waves_are_near_sines():
-    params, out = run(layers.Periodic(1, columns=2), X)
-    sine = -np.sin(2 * np.pi * (X[:, :2] * params["frequency"] + params["phase"]))
-    np.testing.assert_array_equal(out[:, :3], X)
-    np.testing.assert_allclose(out[:, 3:] / np.abs(out[:, 3:]).max(), sine, atol=0.06)
+def test_piecewise_ramps_rise_between_the_quantiles():
+    layer = layers.Piecewise(2, columns=2, height=1)
+    edges = layer.edges_for(np.array([[0, 7, 9], [1, 7, 9], [2, 7, 9], [4, 7, 9], [6, 7, 9.0]]))
+    np.testing.assert_array_equal(edges, [[0, 7], [2, 7], [6, 7]])
+    _, out = run(layer, np.array([3, 8, 5], np.float32), {"edges": edges})
+    np.testing.assert_allclose(out, [3, 8, 5, 0.5, 0, -0.25, 0])
 
 
 def test_smooth_clip_is_bounded():

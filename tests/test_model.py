@@ -157,9 +157,8 @@ def test_large_integers_do_not_wrap():
 def test_weights_equal_repeated_rows():
     params, counts = jmlp.init(KEY, REGRESSOR), np.arange(256) % 3
     repeated = jmlp.loss(params, REGRESSOR, X.repeat(counts, 0), Y.repeat(counts))
-    assert jmlp.loss(params, REGRESSOR, X, Y, sample_weight=counts) == pytest.approx(
-        repeated, rel=1e-5
-    )
+    weighted = jmlp.loss(params, REGRESSOR, X, Y, sample_weight=counts)
+    np.testing.assert_allclose(weighted, repeated, rtol=1e-5)
     assert np.isnan(jmlp.loss(params, REGRESSOR, X, Y, sample_weight=counts - 1))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import ndtri
 from jax.scipy.stats import norm
@@ -112,6 +113,7 @@ class Mixture(_Density):
 def mixture_quantile(cdf: Callable[[Array], Array], level: Any, each: Array) -> Array:
     """Solves `cdf(y) = level` between the components' own quantiles, `each`, stacked on axis 0."""
     low, high = jax.lax.stop_gradient((each.min(axis=0), each.max(axis=0)))
+    floats = np.finfo(np.promote_types(low.dtype, np.float32))
 
     def bisect(excess: Callable[[Array], Array], _: Array) -> Array:
         def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -119,11 +121,11 @@ def mixture_quantile(cdf: Callable[[Array], Array], level: Any, each: Array) -> 
             below = excess(middle) < 0
             return jnp.where(below, middle, bounds[0]), jnp.where(below, bounds[1], middle)
 
-        root: Array = jax.lax.fori_loop(0, jnp.finfo(low.dtype).bits, halve, (low, high))[1]
+        root: Array = jax.lax.fori_loop(0, floats.bits, halve, (low, high))[1]
         return root
 
     def divide_by_density(linear: Callable[[Array], Array], y: Array) -> Array:
-        return y / jnp.maximum(linear(jnp.ones_like(y)), jnp.finfo(y.dtype).tiny ** 0.5)
+        return y / jnp.maximum(linear(jnp.ones_like(y)), float(floats.tiny) ** 0.5)
 
     # Bisection has no useful derivative; the implicit function theorem gives the true one.
     root: Array = jax.lax.custom_root(lambda y: cdf(y) - level, low, bisect, divide_by_density)

@@ -1,9 +1,12 @@
 """Heads that learn a statistic of the target."""
 
 import itertools
+import math
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,10 +18,10 @@ _SAME_LEVEL = 1e-6
 
 
 class _Statistic(VectorHead):
-    """A head whose outputs are its predictions."""
+    """A head whose loss depends on its prediction alone."""
 
-    def error(self, prediction: Array, y: Array) -> Array:
-        return self.loss(prediction.reshape(*self._columns(y).shape[:-1], self.width), y)
+    def loss(self, outputs: Array, y: Array) -> Array:
+        return self.error(self.predict(outputs), y)
 
 
 class _Point(_Statistic):
@@ -31,21 +34,22 @@ class _Point(_Statistic):
 class Mean(_Point):
     """Learns the conditional mean, by squared error averaged over the `d` targets."""
 
-    def loss(self, outputs: Array, y: Array) -> Array:
-        return jnp.mean(jnp.square(outputs - self._columns(y)), axis=-1)
+    def error(self, prediction: Array, y: Array) -> Array:
+        return jnp.mean(jnp.square(self._columns(prediction - y)), axis=-1)
 
 
 class Median(_Point):
     """Learns the conditional median, by absolute error averaged over the `d` targets."""
 
-    def loss(self, outputs: Array, y: Array) -> Array:
-        return jnp.mean(jnp.abs(outputs - self._columns(y)), axis=-1)
+    def error(self, prediction: Array, y: Array) -> Array:
+        return jnp.mean(jnp.abs(self._columns(prediction - y)), axis=-1)
 
 
 class Quantile(_Statistic):
     """Learns conditional quantiles, by the mean pinball loss.
 
-    Predictions are `(..., levels)`, or `(..., levels, d)`. They are sorted, so they never cross.
+    Predictions are `(..., levels)`, or `(..., levels, d)`. The raw outputs are the middle quantile
+    and, through a softplus, each other's gap to its inner neighbour, so they never cross.
     """
 
     levels: Sequence[float]
@@ -62,21 +66,29 @@ class Quantile(_Statistic):
     def width(self) -> int:
         return len(self.levels) * super().width
 
-    def _sorted(self, outputs: Array) -> Array:
-        shape = (*outputs.shape[:-1], len(self.levels), self.d or 1)
-        return jnp.sort(outputs.reshape(shape), axis=-2)
-
-    def loss(self, outputs: Array, y: Array) -> Array:
-        error = self._columns(y)[..., None, :] - self._sorted(outputs)
-        levels = jnp.asarray(self.levels, outputs.dtype)[:, None]
-        return jnp.mean(error * (levels - (error < 0)), axis=(-2, -1))
+    def _quantiles(self, outputs: Array) -> Array:
+        """`(..., levels, d)`. Sorting raw outputs instead would give the loss local minima."""
+        raw = outputs.reshape(*outputs.shape[:-1], len(self.levels), self.d or 1)
+        normal = [NormalDist().inv_cdf(level) for level in self.levels]
+        middle = len(normal) // 2
+        below, centre, above = jnp.split(raw, [middle, middle + 1], axis=-2)
+        # Outputs of zero give the quantiles of a standard normal.
+        unit = (np.diff(normal)[:, None] / math.log(2)).astype(raw.dtype)
+        gaps = jax.nn.softplus(jnp.concatenate([below, above], axis=-2)) * unit
+        rises = jnp.cumulative_sum(gaps, axis=-2, include_initial=True)
+        return centre + normal[middle] + (rises - rises[..., middle, None, :])
 
     def predict(self, outputs: Array) -> Array:
-        return self._targets(self._sorted(outputs))
+        return self._targets(self._quantiles(outputs))
+
+    def error(self, prediction: Array, y: Array) -> Array:
+        error = self._columns(y)[..., None, :] - self._columns(prediction)
+        levels = jnp.asarray(self.levels, error.dtype)[:, None]
+        return jnp.mean(error * (levels - (error < 0)), axis=(-2, -1))
 
     def quantile(self, outputs: Array, level: Any) -> Array:
         match = jnp.abs(jnp.asarray(self.levels) - level) < _SAME_LEVEL
-        nearest = self._sorted(outputs)[..., jnp.argmax(match), :]
+        nearest = self._quantiles(outputs)[..., jnp.argmax(match), :]
         return self._targets(jnp.where(match.any(), nearest, jnp.nan))
 
     def check_quantile(self, level: float) -> None:

@@ -2,7 +2,7 @@
 
 from jmlp.layers.base import Layer
 from jmlp.layers.standard import RBF, Dense, Dropout, LayerNorm, Maxout, Residual
-from jmlp.layers.tabular import Embedding, FeatureScale, Periodic, SmoothClip
+from jmlp.layers.tabular import Embedding, FeatureScale, Piecewise, SmoothClip
 
 __all__ = [
     "RBF",
@@ -13,7 +13,7 @@ __all__ = [
     "Layer",
     "LayerNorm",
     "Maxout",
-    "Periodic",
+    "Piecewise",
     "Residual",
     "SmoothClip",
 ]

@@ -1,6 +1,5 @@
-"""Layers that prepare a table's columns, after RealMLP (Holzmüller et al. 2024)."""
+"""Layers that prepare a table's columns. The clip and scale follow Holzmüller et al. (2024)."""
 
-import math
 from collections.abc import Sequence
 
 import jax
@@ -9,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jmlp import checks, randomness
+from jmlp.checks import HostArray
 from jmlp.description import Params
 from jmlp.layers.base import Layer
 
@@ -41,46 +41,52 @@ class FeatureScale(Layer):
         return x * (1 + self.speed * jnp.asarray(params["gain"]))
 
 
-class Periodic(Layer):
-    """Appends `waves` periodic functions of each of the first `columns` inputs, or of all.
+class Piecewise(Layer):
+    """Appends `bins` ramps for each of the first `columns` inputs, or for all.
 
-    Frequencies and phases are learned. Frequencies start spread from 0.1 to `highest` cycles a
-    unit, the faster waves with smaller amplitudes. This lets a network fit sharp detail.
+    A ramp rises by `height` between two neighbouring edges and is flat elsewhere, which lets a
+    network fit sharp detail (Gorishniy et al. 2022). `params["edges"]`, `(bins + 1, columns)`, do
+    not learn. They start where standardized inputs lie; `edges_for` finds better ones.
     """
 
-    waves: int = 8
+    bins: int = 16
     columns: int | None = None
-    highest: float = 3.0
+    height: float = 0.3
 
     def __post_init__(self) -> None:
         self._set(
-            waves=checks.whole("waves", self.waves),
+            bins=checks.whole("bins", self.bins),
             columns=None if self.columns is None else checks.whole("columns", self.columns),
-            highest=checks.number("highest", self.highest, 0),
+            height=checks.number("height", self.height, 0),
         )
 
     def output_width(self, inputs: int) -> int:
         if (self.columns or 0) > inputs:
             raise ValueError(f"{self!r} has only {inputs} inputs.")
-        return inputs + self.waves * (self.columns or inputs)
+        return inputs + self.bins * (self.columns or inputs)
 
     def initialize(self, key: Array, inputs: int) -> Params:
-        columns = self.columns or inputs
-        jitter, phase = randomness.uniform(key, (2, self.waves * columns)).astype(float)
-        octave = (jnp.arange(self.waves * columns) // columns + jitter) / self.waves
-        return {"frequency": 0.1 * jnp.exp(octave * math.log(self.highest / 0.1)), "phase": phase}
+        edges = jnp.linspace(-2.5, 2.5, self.bins + 1)[:, None]
+        return {"edges": jnp.tile(edges, self.columns or inputs)}
+
+    def edges_for(self, x: HostArray) -> HostArray:
+        """Edges at quantiles of the rows `x`, as they reach this layer."""
+
+        def of(column: HostArray) -> HostArray:
+            values, counts = np.unique(np.clip(column, -1e30, 1e30), return_counts=True)
+            if len(values) <= self.bins + 1:
+                return np.pad(values, (0, self.bins + 1 - len(values)), "edge")
+            total = np.cumsum(np.sqrt(counts))  # so that one frequent value does not take all bins
+            return values[np.searchsorted(total, np.linspace(0, total[-1], self.bins + 1))]
+
+        return np.stack([of(column) for column in x.T[: self.columns]], axis=1)
 
     def apply(self, params: Params, x: Array, key: Array | None) -> Array:
-        numbers = x[..., : self.columns]
-        turns = jnp.tile(numbers, self.waves) * params["frequency"] + params["phase"]
-        turns -= jnp.floor(turns) + 0.5
-        # Two parabolas, within 0.06 of a sine. XLA's own sine is not vectorized on a CPU.
-        wave = 16 * turns * (0.5 - jnp.abs(turns))
-        amplitude = np.repeat(np.geomspace(AMP[0], AMP[1], self.waves), numbers.shape[-1])
-        return jnp.concatenate([x, wave * amplitude.astype(x.dtype)], axis=-1)
-
-
-AMP = [0.5, 0.1]
+        edges = jax.lax.stop_gradient(params["edges"])
+        width = jnp.ravel(edges[1:] - edges[:-1])
+        middle, slope = jnp.ravel(edges[:-1]) + width / 2, jnp.where(width > 0, 1 / width, 0)
+        ramps = jnp.clip((jnp.tile(x[..., : self.columns], self.bins) - middle) * slope, -0.5, 0.5)
+        return jnp.concatenate([x, self.height * ramps], axis=-1)
 
 
 class Embedding(Layer):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,26 +15,23 @@ from jmlp import checks, layers
 from jmlp.checks import HostArray
 from jmlp.description import Params
 from jmlp.heads import Head
+from jmlp.randomness import member_seed
 from jmlp.sklearn.encoding import TableEncoder, as_frame
-from jmlp.training.members import unstack
+from jmlp.training.members import stack, unstack
 
 _LEAST_TO_SPLIT = 50  # rows
-_WAVE_INPUTS = 256  # periodic features in all, at the most
+_MOST_HELD_OUT = 10_000  # rows of each member that calibrate it
+_BINS, _MOST_RAMPS = 32, 384  # for a column, and in all
+_STEPS = 3000
 _PREDICT_ROWS = 64
-T = dict(
-    waves=8,
-    highest=3.0,
-    speed=6.0,
-    steps=2500,
-    div=16,
-    lo=32,
-    hi=256,
-    most=100,
-    least=24,
-    ls=0.0,
-    indrop=0.0,
-    cal=0,
-)
+
+
+class HeldOut(NamedTuple):
+    """The members' raw outputs on rows that they did not train on, one member after another."""
+
+    outputs: HostArray
+    targets: HostArray
+    weight: HostArray
 
 
 class TableMLP(BaseEstimator):  # type: ignore[misc]
@@ -45,7 +42,7 @@ class TableMLP(BaseEstimator):  # type: ignore[misc]
     solver: Any
     alpha: float
     batch_size: Any
-    learning_rate_init: float | None
+    learning_rate_init: float
     max_iter: int | None
     dropout: float
     n_members: int
@@ -86,68 +83,56 @@ class TableMLP(BaseEstimator):  # type: ignore[misc]
         self.encoder_ = TableEncoder(frame)
         return self.encoder_.transform(frame)
 
+    def _holds_out(self, rows: int) -> bool:
+        return self.early_stopping and rows >= _LEAST_TO_SPLIT
+
     def _train(
-        self, head: Head, x: HostArray, y: Any, weight: Any, X_val: Any, y_val: Any
-    ) -> jmlp.Result:
+        self, head: Head, x: HostArray, y: HostArray, weight: Any, X_val: Any, y_val: Any
+    ) -> HeldOut | None:
         scaling = self.encoder_.scaling(x.shape[1])
 
-        def scaled(x: HostArray) -> HostArray:
+        def scaled(x: HostArray) -> Any:
             limit = np.finfo(np.float32).max
             with np.errstate(over="ignore"):
-                return np.clip((x - scaling["shift"]) / scaling["scale"], -limit, limit)  # type: ignore[no-any-return]
+                return np.clip((x - scaling["shift"]) / scaling["scale"], -limit, limit)
 
+        x = scaled(x)
         validation: Any = None
         if X_val is not None:
             validation = scaled(self._encode(X_val)), y_val
-        elif self.early_stopping and len(x) >= _LEAST_TO_SPLIT:
+        elif self._holds_out(len(x)):
             validation = checks.number("validation_fraction", self.validation_fraction, 0, 1)
         batch_size, epochs = self._schedule(len(x))
         model = jmlp.ensemble(self._network(x.shape[1], head), self.n_members)
-        seed = check_random_state(self.random_state).randint(2**32, size=2, dtype=np.uint32)
+        key: Any = check_random_state(self.random_state).randint(2**32, size=2, dtype=np.uint32)
         result = jmlp.fit(
-            seed,
+            key,
             model,
-            scaled(x),
+            x,
             y,
             epochs=epochs,
             batch_size=batch_size,
             optimizer=self.solver,
-            learning_rate=self.learning_rate_init,
+            learning_rate=None if self.solver == "lbfgs" else self.learning_rate_init,
             l2=checks.number("alpha", self.alpha, 0, closed=True) / (2 * batch_size),
             sample_weight=weight,
-            standardize=False,
             shuffle=self.shuffle,
             validation=validation,
             bagging=isinstance(validation, float),
             patience=None if validation is None else self.n_iter_no_change,
+            params=_starting_params(key, model, x),
             progress=bool(self.verbose),
         )
         self.model_, self.history_ = model, result.history
         self.n_iter_ = result.history["loss"].shape[1]
         self.loss_curve_ = np.nanmean(result.history["loss"], axis=0).tolist()
-        self.params_: Params = jax.tree.map(np.array, result.params)
-        self.params_["scaling"] = {"x": self._for_members(scaling)}
-        return result
-
-    def _held_out(
-        self, result: jmlp.Result, x: HostArray, y: Any, weight: Any, X_val: Any, y_val: Any
-    ) -> list[tuple[HostArray, HostArray]]:
-        """Each member's raw outputs on the rows that it did not train on, and their targets."""
+        trained = jax.tree.map(np.array, result.params)
+        self.params_: Params = trained | {"scaling": {"x": self._for_members(scaling)}}
+        if validation is None:
+            return None
         if X_val is not None:
-            parts = [(self._encode(X_val), np.asarray(y_val))] * self.model_.size
-        else:
-            counts = np.ones(len(x), bool) if weight is None else np.ravel(weight) > 0
-            parts = [
-                (x[rows[counts[rows]]], y[rows[counts[rows]]])
-                for rows in result.validation_rows or []
-            ]
-        return [
-            (
-                np.asarray(jmlp.forward(unstack(self.params_, member), self.model_.member, inputs)),
-                targets,
-            )
-            for member, (inputs, targets) in enumerate(parts)
-        ]
+            (x, y), weight = validation, None
+        return _held_out(trained, model, result.validation_rows, x, y, weight)
 
     def _for_members(self, affine: Params) -> Params:
         return {name: np.stack([value] * self.model_.size) for name, value in affine.items()}
@@ -159,41 +144,26 @@ class TableMLP(BaseEstimator):  # type: ignore[misc]
         elif self.solver == "lbfgs":
             size = rows
         else:
-            size = int(np.clip(2 ** round(math.log2(rows / T["div"])), T["lo"], T["hi"]))
+            size = int(np.clip(2 ** round(math.log2(rows / 16)), 32, 256))
         size = min(size, rows)
         if self.max_iter is not None:
             return size, checks.whole("max_iter", self.max_iter)
-        return size, int(np.clip(T["steps"] * size // rows, T["least"], T["most"]))
+        return size, int(np.clip(_STEPS * size // rows, 30, 100))
 
     def _network(self, features: int, head: Head) -> jmlp.Model:
         sizes = self.hidden_layer_sizes
+        sizes = sizes if isinstance(sizes, Iterable) else [sizes]
         activation = "sigmoid" if self.activation == "logistic" else self.activation
-        hidden = jmlp.mlp(
-            1,
-            sizes if isinstance(sizes, Iterable) else [sizes],
-            head,
-            activation=activation,
-            dropout=self.dropout,
-        )
+        dropout = 0.0 if self.solver == "lbfgs" else self.dropout
+        hidden = jmlp.mlp(1, sizes, head, activation=activation, dropout=dropout).layers
+        front: list[layers.Layer] = []
+        if self.encoder_.sizes:
+            front.append(layers.Embedding(self.encoder_.sizes))
         numbers = len(self.encoder_.median)
-        front: list[layers.Layer] = (
-            [layers.Embedding(self.encoder_.sizes)] if self.encoder_.sizes else []
-        )
-        front.append(layers.SmoothClip())
-        if self.embed_numbers and 0 < 2 * numbers <= _WAVE_INPUTS:
-            front.append(
-                layers.Periodic(min(T["waves"], _WAVE_INPUTS // numbers), numbers, T["highest"])
-            )
-        return jmlp.Model(
-            features,
-            [
-                *front,
-                layers.FeatureScale(T["speed"]),
-                *([layers.Dropout(T["indrop"])] if T["indrop"] else []),
-                *hidden.layers,
-            ],
-            head,
-        )
+        if self.embed_numbers and 0 < 4 * numbers <= _MOST_RAMPS:
+            front.append(layers.Piecewise(min(_BINS, _MOST_RAMPS // numbers), numbers))
+        front += [layers.SmoothClip(), layers.FeatureScale()]
+        return jmlp.Model(features, [*front, *hidden], head)
 
     def _answer(self, function: Callable[..., Any], X: Any) -> HostArray:
         """`function` of the encoded rows in float64, on the scaled targets."""
@@ -202,3 +172,32 @@ class TableMLP(BaseEstimator):  # type: ignore[misc]
         # Small inputs share one compilation, and a row's answer does not depend on its company.
         padded = np.pad(x, [(0, max(0, _PREDICT_ROWS - len(x))), (0, 0)])
         return np.asarray(function(params, self.model_, padded), np.float64)[: len(x)]
+
+
+def _starting_params(key: Any, model: jmlp.Ensemble, x: HostArray) -> Params:
+    """Fresh params, with ramps that suit the rows.
+
+    Every third member gets none. Ramps help on sharp columns and hurt on smooth ones, and a mix of
+    members does well on both.
+    """
+    members = [jmlp.init(member_seed(key, index), model.member) for index in range(model.size)]
+    params: Params = stack(members)
+    weighted = [layer for layer in model.member.layers if layer.has_params]
+    for layer, own in zip(weighted, params["layers"], strict=True):
+        if isinstance(layer, layers.Piecewise):
+            own["edges"][:] = layer.edges_for(x)
+            own["edges"][2::3] = 0
+    return params
+
+
+def _held_out(
+    params: Params, model: jmlp.Ensemble, chosen: Any, x: HostArray, y: HostArray, weight: Any
+) -> HeldOut:
+    """`chosen` has each member's row numbers, or is None for all rows."""
+    weight = np.ones(len(x)) if weight is None else np.ravel(weight)
+    parts = []
+    for member, rows in enumerate(chosen or [np.arange(len(x))] * model.size):
+        rows = rows[:: math.ceil(len(rows) / _MOST_HELD_OUT)]
+        outputs = np.asarray(jmlp.forward(unstack(params, member), model.member, x[rows]))
+        parts.append([a[weight[rows] > 0] for a in (outputs, y[rows], weight[rows])])
+    return HeldOut(*map(np.concatenate, zip(*parts, strict=True)))

@@ -110,5 +110,5 @@ def as_dates(column: pd.Series) -> list[HostArray]:
             raise ValueError("it held dates in training, and holds numbers now.")
         dates = pd.to_datetime(column, utc=True, format="ISO8601")
         seconds = (dates - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds()
-        parts = seconds, dates.dt.dayofyear, dates.dt.dayofweek, seconds % 86400 / 3600
+        parts = seconds, dates.dt.day_of_year, dates.dt.day_of_week, seconds % 86400 / 3600
         return [part.to_numpy(np.float64, na_value=np.nan) for part in parts]

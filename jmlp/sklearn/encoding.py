@@ -24,7 +24,7 @@ def as_frame(table: Any) -> pd.DataFrame:
         table = pd.DataFrame({column.name: column.to_numpy() for column in table.get_columns()})
     if not isinstance(table, pd.DataFrame):
         if np.ma.isMaskedArray(table):
-            table = np.where(table.mask, None, table.data)
+            table = np.where(table.mask, np.array(None), table.data)
         dtype = object if isinstance(table, list | tuple) else None
         return pd.DataFrame(
             check_array(table, dtype=dtype, ensure_all_finite=False, input_name="X")
@@ -86,9 +86,7 @@ class TableEncoder:
     def transform(self, frame: pd.DataFrame) -> HostArray:
         """The float32 matrix."""
         if list(frame.columns) != self.names and set(frame.columns) == set(self.names):
-            frame = frame[
-                self.names
-            ]  # scikit-learn checks the order of names only if they are text
+            frame = frame[self.names]  # scikit-learn checks the order of text names only
         numbers, text = self._read(frame)
         blocks = [np.where(np.isnan(numbers), self.median, numbers) - self.offset]
         if self.missing:

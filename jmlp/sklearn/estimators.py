@@ -1,11 +1,13 @@
 """`MLPClassifier` and `MLPRegressor`."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
-import jax
 import numpy as np
 import pandas as pd
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.preprocessing import LabelEncoder
 from sklearn.utils import Tags, check_array, column_or_1d, compute_sample_weight
@@ -15,9 +17,14 @@ from sklearn.utils.validation import check_is_fitted
 import jmlp
 from jmlp import checks, heads
 from jmlp.checks import HostArray
-from jmlp.sklearn.base import TableMLP, T
+from jmlp.sklearn.base import HeldOut, TableMLP
 
-_HEADS = {"squared_error": heads.Mean, "absolute_error": heads.Median, "gaussian": heads.Gaussian}
+_HEADS: dict[str, Any] = {
+    "squared_error": heads.Mean,
+    "absolute_error": heads.Median,
+    "gaussian": heads.Gaussian,
+}
+_SMOOTHING = 0.02
 
 
 def _targets(y: Any) -> HostArray:
@@ -27,6 +34,10 @@ def _targets(y: Any) -> HostArray:
             f"y is NaN or missing at {checks.cell(np.argwhere(missing)[0])}. Drop such rows."
         )
     return array
+
+
+def _weights(weight: Any) -> HostArray | None:
+    return None if weight is None else checks.host_array("sample_weight", weight)
 
 
 class MLPClassifier(ClassifierMixin, TableMLP):  # type: ignore[misc]
@@ -42,13 +53,13 @@ class MLPClassifier(ClassifierMixin, TableMLP):  # type: ignore[misc]
 
     def __init__(
         self,
-        hidden_layer_sizes: Sequence[int] = (256, 256),
-        activation: Any = "silu",
+        hidden_layer_sizes: Sequence[int] = (192, 192, 192),
+        activation: Any = "relu",
         *,
-        solver: str = "adam",
+        solver: str = "adamw",
         alpha: float = 0.0,
         batch_size: int | str = "auto",
-        learning_rate_init: float | None = None,
+        learning_rate_init: float = 0.0025,
         max_iter: int | None = None,
         dropout: float = 0.1,
         n_members: int = 6,
@@ -73,7 +84,7 @@ class MLPClassifier(ClassifierMixin, TableMLP):  # type: ignore[misc]
     ) -> Self:
         """Trains on a frame or array. `X_val` and `y_val` replace the held-out rows."""
         x = self._start(X, y, X_val, y_val)
-        y = _labels(y)
+        y, sample_weight = _labels(y), _weights(sample_weight)
         check_classification_targets(y)
         head: heads.Head
         if type_of_target(y) == "multilabel-indicator":
@@ -87,27 +98,20 @@ class MLPClassifier(ClassifierMixin, TableMLP):  # type: ignore[misc]
                 raise ValueError(
                     f"y has only one class, {self.classes_[0]!r}; it needs two or more."
                 )
-            head = heads.Categorical(len(self.classes_), T["ls"])
+            # Smoothing keeps logits from running away, and the temperature then undoes its bias.
+            # It must stay small beside the rarest class.
+            calibrates = X_val is not None or self._holds_out(len(x))
+            rarest = np.bincount(targets).min() / len(y) * len(self.classes_)
+            head = heads.Categorical(len(self.classes_), calibrates * min(_SMOOTHING, rarest / 10))
             y_val = None if y_val is None else encoder.transform(column_or_1d(_labels(y_val)))
         if self.class_weight is not None:
-            by_class = compute_sample_weight(self.class_weight, y)
-            sample_weight = (
-                by_class if sample_weight is None else by_class * np.ravel(sample_weight)
-            )
-        result = self._train(head, x, targets, sample_weight, X_val, y_val)
-        if T["cal"]:
-            from scipy.optimize import minimize_scalar
-            from scipy.special import log_softmax
-
-            held = self._held_out(result, x, targets, sample_weight, X_val, y_val)
-            z, t = map(np.concatenate, zip(*held))
-            f = np.exp(
-                minimize_scalar(
-                    lambda s: -log_softmax(z * np.exp(s), 1)[np.arange(len(t)), t].mean(),
-                    bounds=(-1, 2),
-                ).x
-            )
-            self.params_["head"] = {k: v * np.float32(f) for k, v in self.params_["head"].items()}
+            given = 1 if sample_weight is None else np.ravel(sample_weight)
+            sample_weight = given * compute_sample_weight(self.class_weight, y)
+        y_val = None if y_val is None else _labels(y_val)
+        held_out = self._train(head, x, targets, sample_weight, X_val, y_val)
+        if held_out and not head.target_shape:
+            factor = _inverse_temperature(held_out)
+            self.params_["head"] = {k: leaf * factor for k, leaf in self.params_["head"].items()}
         return self
 
     def predict_proba(self, X: Any) -> HostArray:
@@ -118,7 +122,7 @@ class MLPClassifier(ClassifierMixin, TableMLP):  # type: ignore[misc]
     def predict_log_proba(self, X: Any) -> HostArray:
         """The logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))  # type: ignore[no-any-return]
+            return np.log(self.predict_proba(X))
 
     def predict(self, X: Any) -> HostArray:
         """The most probable label; for multi-label targets, a row of 0s and 1s."""
@@ -126,6 +130,17 @@ class MLPClassifier(ClassifierMixin, TableMLP):  # type: ignore[misc]
         if self.model_.head.target_shape:
             return (chances > 0.5).astype(int)
         return self.classes_[chances.argmax(axis=1)]  # type: ignore[no-any-return]
+
+
+def _inverse_temperature(held_out: HeldOut) -> float:
+    """The factor on the logits that gives the least log loss on held-out rows."""
+    logits, labels, weight = held_out
+
+    def loss(log_factor: float) -> Any:
+        chances = log_softmax(logits * np.exp(log_factor), axis=1)
+        return -chances[np.arange(len(labels)), labels] @ weight
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-1, 1)).x))
 
 
 def _labels(y: Any) -> HostArray:
@@ -147,13 +162,13 @@ class MLPRegressor(RegressorMixin, TableMLP):  # type: ignore[misc]
 
     def __init__(
         self,
-        hidden_layer_sizes: Sequence[int] = (256, 256),
-        activation: Any = "silu",
+        hidden_layer_sizes: Sequence[int] = (192, 192, 192),
+        activation: Any = "relu",
         *,
-        solver: str = "adam",
+        solver: str = "adamw",
         alpha: float = 0.0,
         batch_size: int | str = "auto",
-        learning_rate_init: float | None = None,
+        learning_rate_init: float = 0.0025,
         max_iter: int | None = None,
         dropout: float = 0.1,
         n_members: int = 6,
@@ -180,7 +195,7 @@ class MLPRegressor(RegressorMixin, TableMLP):  # type: ignore[misc]
         x = self._start(X, y, X_val, y_val)
         y = _numbers(y)
         head = checks.named("loss", self.loss, _HEADS)(*y.shape[1:])
-        counted = y
+        counted, sample_weight = y, _weights(sample_weight)
         if sample_weight is not None and (weighty := np.ravel(sample_weight) > 0).any():
             counted = y[weighty] if len(weighty) == len(y) else y
         # In float64 here, so that targets with a huge offset keep their detail.
@@ -189,21 +204,13 @@ class MLPRegressor(RegressorMixin, TableMLP):  # type: ignore[misc]
         targets = (y - self._shift) / self._scale
         if y_val is not None:
             y_val = (head.read_targets(_numbers(y_val), (len(y_val),)) - self._shift) / self._scale
-        result = self._train(head, x, targets, sample_weight, X_val, y_val)
-
+        held_out = self._train(head, x, targets, sample_weight, X_val, y_val)
+        self._errors = np.empty(0)
         if X_val is not None:
             self._errors = np.abs(self._answer(jmlp.predict, X_val) - y_val)
-        elif result.validation_rows is not None:
-            errors = []
-            for member, rows in enumerate(result.validation_rows):
-                rows = rows if sample_weight is None else rows[weighty[rows]]
-                own = jax.tree.map(lambda leaf, member=member: leaf[member], self.params_)
-                errors.append(
-                    np.asarray(jmlp.predict(own, self.model_.member, x[rows])) - targets[rows]
-                )
-            self._errors = np.abs(np.concatenate(errors))
-        else:
-            self._errors = np.empty(0)
+        elif held_out:
+            outputs: Any = held_out.outputs
+            self._errors = np.abs(np.asarray(head.predict(outputs)) - held_out.targets)
         affine = {"shift": np.float32(self._shift), "scale": np.float32(self._scale)}
         self.params_["scaling"]["y"] = self._for_members(affine)
         return self
@@ -221,18 +228,20 @@ class MLPRegressor(RegressorMixin, TableMLP):  # type: ignore[misc]
         check_is_fitted(self)
         level = checks.number("level", level, 0, 1)
         if self.model_.head.defines("quantile"):
-            ends = self._answer(lambda *a: np.stack(jmlp.predict_interval(*a, level), axis=1), X)
+            interval = functools.partial(jmlp.predict_interval, level=level)
+            ends = self._answer(lambda *arguments: np.stack(interval(*arguments), axis=1), X)
             low, high = np.moveaxis(ends, 1, 0) * self._scale + self._shift
             return low, high
         rank = int(np.ceil((len(self._errors) + 1) * level))
         if rank > len(self._errors):
             raise ValueError(
-                f"{len(self._errors)} held-out rows are too few for level={level}. Fit on more rows "
-                "with early_stopping=True, pass X_val and y_val, or use loss='gaussian'."
+                f"{len(self._errors)} held-out rows are too few for level={level}. Fit on more "
+                "rows with early_stopping=True, pass X_val and y_val, or use loss='gaussian'."
             )
         centre, reach = self.predict(X), np.sort(self._errors, axis=0)[rank - 1] * self._scale
         return centre - reach, centre + reach
 
 
 def _numbers(y: Any) -> HostArray:
-    return check_array(_targets(y), ensure_2d=False, dtype=np.float64, input_name="y")  # type: ignore[no-any-return]
+    array: HostArray = check_array(_targets(y), ensure_2d=False, dtype=np.float64, input_name="y")
+    return array[:, 0] if array.shape[1:] == (1,) else array

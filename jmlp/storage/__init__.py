@@ -61,4 +61,4 @@ def load(path: PathLike) -> tuple[Params, AnyModel]:
                 "jax.config.update('jax_enable_x64', True)."
             )
     leaves = [tensors[name] for name in named_leaves(shapes)]
-    return jax.device_put(jax.tree.structure(shapes).unflatten(leaves)), model
+    return jax.device_put(jax.tree.unflatten(jax.tree.structure(shapes), leaves)), model

@@ -14,6 +14,7 @@ from jmlp import storage
 from jmlp.checks import HostArray
 from jmlp.ensembles import AnyModel
 from jmlp.params import named_leaves
+from jmlp.randomness import is_key
 from jmlp.storage import container
 from jmlp.training.fingerprint import fingerprint
 from jmlp.training.loop import METRICS, Carry
@@ -111,7 +112,7 @@ class Checkpoint:
                 raise self._refusal("was written with its members grouped for other devices")
             template = group.now.carry
             leaves = [_like(own[name], leaf) for name, leaf in _leaves(template).items()]
-            carry = group.placement.put(jax.tree.structure(template).unflatten(leaves))
+            carry = group.placement.put(jax.tree.unflatten(jax.tree.structure(template), leaves))
             group.record(0, own[storage.RUN + "history"])
             group.now = Snapshot(carry, own[storage.RUN + "marks"], *positions[0].tolist())
 
@@ -124,17 +125,13 @@ def _leaves(carry: Carry) -> dict[str, Any]:
     }
 
 
-def _is_key(leaf: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key))
-
-
 def _to_host(leaf: Any) -> HostArray:
     """An optimizer's state may hold keys and bfloat16, which safetensors' NumPy side cannot."""
-    array = np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+    array = np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
     return array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
 
 
-def _like(array: HostArray, leaf: Any) -> Any:
-    if _is_key(leaf):
+def _like(array: Any, leaf: Any) -> Any:
+    if is_key(leaf):
         return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
     return array.astype(leaf.dtype)

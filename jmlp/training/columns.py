@@ -11,6 +11,7 @@ from jmlp.description import Params
 # A cell is wild if it lies this many central ranges (1% to 99%) outside its column's. A sparse
 # column gets more room than 8-bit data can use, so that a rarely lit pixel is never wild.
 _REACH, _SPARSE_REACH = 10, 300
+_ROUNDING = 1e-13  # relative differences below this are float64's own noise
 
 
 def extremes(part: HostArray) -> HostArray:
@@ -43,12 +44,9 @@ class Columns:
             else (self.values == value) @ self.weight
             for value in (low[:, None], high[:, None], 0)
         ]
-        self.active = (
-            1 - np.max(resting, axis=0) / self.weight.sum()
-        )  # 1 if dense, near 0 if sparse
-        reach = np.subtract(high, low, dtype=np.float64) * np.where(
-            self.active < 0.5, _SPARSE_REACH, _REACH
-        )
+        self.active = 1 - np.max(resting, axis=0) / self.weight.sum()  # near 0 if sparse
+        central = np.subtract(high, low, dtype=np.float64)
+        reach = central * np.where(self.active < 0.5, _SPARSE_REACH, _REACH)
         reach[reach == 0] = np.inf
         self.fences = np.stack([low - reach, high + reach])
         self.beyond = np.stack([self.limits[0] < self.fences[0], self.limits[1] > self.fences[1]])
@@ -80,10 +78,9 @@ class Columns:
             scale = scale / np.sqrt(np.clip(2 * self.active, 1e-3, 1))
             rare = (self.active < 0.05) & ~self.beyond.any(axis=0)
             scale = np.where(rare, np.maximum(scale, span / 2), scale)
-        constant = span <= 1e-13 * np.abs(shift)
-        scale = np.where(
-            scale > 1e-13 * np.abs(shift), scale, span / 2
-        )  # if only the sample is flat
+        constant = span <= _ROUNDING * np.abs(shift)
+        flat_sample = scale <= _ROUNDING * np.abs(shift)
+        scale = np.where(flat_sample, span / 2, scale)
         # The network learns nothing of a constant input, so keep any later change in it small.
         floor = scale[~constant].max(initial=1.0) if inputs else np.where(shift == 0, 1, 0)
         scale = np.where(constant, np.maximum(np.abs(shift), floor), scale)
@@ -95,16 +92,14 @@ class Columns:
         dtype = checks.float_dtype()
         if np.can_cast(self.exact.dtype, dtype) and self.exact.dtype != np.int64:
             return
-        error = np.abs(self.values - self.values.astype(dtype)).max(
-            axis=1, where=self._tame, initial=0
-        )
+        errors = np.abs(self.values - self.values.astype(dtype))
+        error = errors.max(axis=1, where=self._tame, initial=0)
         shift, spread = self._moments
         whole = self.exact.dtype.kind in "iu"
         span = np.ptp(self.limits, axis=0)
-        varies = np.ptp(self.exact, axis=1) > 0 if whole else span > 1e-13 * np.abs(shift)
-        blurred = (error > 0.02 * np.where(spread > 0, spread, span)) | (
-            span < 1e-13 * np.abs(shift)
-        )
+        varies = np.ptp(self.exact, axis=1) > 0 if whole else span > _ROUNDING * np.abs(shift)
+        blurred = error > 0.02 * np.where(spread > 0, spread, span)
+        blurred |= span < _ROUNDING * np.abs(shift)
         for column in np.flatnonzero(varies & blurred):
             raise ValueError(
                 f"{name}, column {column}, varies by about {spread[column]:.3g} around "

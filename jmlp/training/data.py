@@ -62,9 +62,7 @@ class Table:
             )
         self.limits = {"x": _finite_extremes(self.names["x"], self.x)}
         self.y: HostArray | None = None
-        self.has_targets = (
-            False  # whether y is what the head takes; a user's loss may take anything
-        )
+        self.has_targets = False  # whether y suits the head; a user's loss may take anything
         if y is not None:
             self._read_targets(model, y, own_loss)
         elif not own_loss:

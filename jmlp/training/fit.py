@@ -57,7 +57,8 @@ def fit(
         batch_size: Rows in a step. By default 32 to 128, by the number of rows; all for L-BFGS.
         optimizer: sgd, momentum, nag, adagrad, adadelta, rmsprop, adam, adamax, nadam, adamw or
             lbfgs; or an optax optimizer, which is used exactly as given.
-        learning_rate: The peak rate. Each named optimizer has its own default.
+        learning_rate: The peak rate. Each named optimizer has its own default; Adam's is 0.005
+            for 400 hidden units, and higher for fewer.
         schedule: `"cosine"` (after a short warm-up), `"constant"`, or a function from the step
             to the rate, such as an optax schedule.
         l2: Adds `l2 * sum(w**2)` over the weight matrices.

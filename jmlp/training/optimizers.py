@@ -1,6 +1,7 @@
 """The named optimizers and learning-rate schedules."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,10 +11,12 @@ import optax
 from jax import Array
 
 from jmlp.description import Params
+from jmlp.model import Model
 from jmlp.params import weight_mask
 from jmlp.training.step import Optimizer
 
 _WARM_UP = 0.15  # the share of a cosine run over which the rate rises
+_UNITS, _LEAST_UNITS = 400, 25  # hidden units at which Adam has its listed rate, and 4 times it
 
 
 class Named(NamedTuple):
@@ -21,10 +24,18 @@ class Named(NamedTuple):
 
     build: Callable[[Any], Optimizer]
     rate: float
+    by_size: bool = False
+
+    def default_rate(self, model: Model) -> float:
+        """Adam moves every weight by about its rate, which adds up to more in a larger network."""
+        sized = zip(model.layers, model.widths[1:], strict=False)
+        units = sum(width for layer, width in sized if layer.has_params)
+        return self.rate * math.sqrt(_UNITS / max(units, _LEAST_UNITS) if self.by_size else 1)
 
 
 # A short memory for squared gradients keeps Adam stable at the high rates that train fastest.
 _ADAM = {"b2": 0.95}
+_DECAY = {"weight_decay": 0.1, "mask": weight_mask}
 
 OPTIMIZERS = {
     "sgd": Named(optax.sgd, 0.05),
@@ -35,12 +46,10 @@ OPTIMIZERS = {
     ),
     "adadelta": Named(optax.adadelta, 1.0),
     "rmsprop": Named(optax.rmsprop, 0.002),
-    "adam": Named(functools.partial(optax.adam, **_ADAM), 0.005),
+    "adam": Named(functools.partial(optax.adam, **_ADAM), 0.005, by_size=True),
     "adamax": Named(optax.adamax, 0.01),
-    "nadam": Named(functools.partial(optax.nadam, **_ADAM), 0.005),
-    "adamw": Named(
-        functools.partial(optax.adamw, weight_decay=0.01, mask=weight_mask, **_ADAM), 0.005
-    ),
+    "nadam": Named(functools.partial(optax.nadam, **_ADAM), 0.005, by_size=True),
+    "adamw": Named(functools.partial(optax.adamw, **_DECAY, **_ADAM), 0.005, by_size=True),
     "lbfgs": Named(lambda _: optax.lbfgs(), 1.0),
 }
 

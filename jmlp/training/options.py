@@ -64,18 +64,16 @@ class Options:
         check_trainable(model, self.loss)
         if self.patience is not None and held_out is None:
             raise ValueError("patience needs validation rows. Pass validation=0.1, for example.")
-        rate = self._learning_rate()
+        rate = self._learning_rate(model)
         shapes = param_shapes(model)
         line_search = optimizers.is_lbfgs(self.optimizer, shapes)
         batch_size = self._batch_size(model, len(train), line_search)
         per_epoch = math.ceil(len(train) / batch_size)
         epochs = _count("epochs", self.epochs, int(np.clip(_DEFAULT_STEPS // per_epoch, 10, 1000)))
         dtype = checks.float_dtype().type
-        target = (
-            -math.inf
-            if self.target_loss is None
-            else checks.number("target_loss", self.target_loss)
-        )
+        target = -math.inf
+        if self.target_loss is not None:
+            target = checks.number("target_loss", self.target_loss)
         rates = Rates(
             model=model,
             learning_rate=dtype(rate),
@@ -99,13 +97,14 @@ class Options:
         memory.require(job.footprint, f"Training {size:,} parameters on {batch_size:,} rows a step")
         return job
 
-    def _learning_rate(self) -> float:
+    def _learning_rate(self, model: Model) -> float:
         if not callable(self.schedule):
             checks.named("schedule", self.schedule, optimizers.SCHEDULES)
         if callable(self.learning_rate):
             raise TypeError("learning_rate must be a number. Pass a function as schedule=.")
         if isinstance(self.optimizer, str):
-            default = checks.named("optimizer", self.optimizer, optimizers.OPTIMIZERS).rate
+            named = checks.named("optimizer", self.optimizer, optimizers.OPTIMIZERS)
+            default = named.default_rate(model)
             owner = "lbfgs finds its own step by line search" if self.optimizer == "lbfgs" else None
         else:
             check_optimizer(self.optimizer)

@@ -1,5 +1,6 @@
 """Splitting rows into training and validation sets: shuffled, and stratified for labels."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,8 @@ def validation_split(
     if isinstance(validation, tuple | list):
         if len(validation) != 2:
             raise ValueError("validation must be a fraction or a pair (x_val, y_val).")
-        held_out = Table(model, *validation, None, own_loss=table.own_loss, suffix="_val")
+        x, y = validation
+        held_out = Table(model, x, y, None, own_loss=table.own_loss, suffix="_val")
         return Rows(table, index), Rows(held_out)
     share = checks.number("validation", validation, 0, 1)
     strata = _strata(seed, table, index)
@@ -35,10 +37,8 @@ def validation_split(
             f"validation={share} has no row to hold out of {sizes.sum()}, as each class must keep "
             "one. Pass validation=(x_val, y_val), or none."
         )
-    pairs = list(zip(strata, quotas, strict=True))
-    return Rows(table, _join([s[q:] for s, q in pairs])), Rows(
-        table, _join([s[:q] for s, q in pairs])
-    )
+    held, kept = zip(*(np.split(s, [q]) for s, q in zip(strata, quotas, strict=True)), strict=True)
+    return Rows(table, _join(kept)), Rows(table, _join(held))
 
 
 def folds(seed: Seed, table: Table, count: int) -> list[tuple[HostArray, HostArray]]:
@@ -53,17 +53,17 @@ def folds(seed: Seed, table: Table, count: int) -> list[tuple[HostArray, HostArr
 def _strata(seed: Seed, table: Table, index: HostArray | None) -> list[HostArray]:
     """Row numbers in random order: an array for each class, or one for all."""
     dtype = np.int32 if len(table) < 2**31 else np.int64
-    rows = np.arange(len(table), dtype=dtype) if index is None else index.astype(dtype)
+    rows: HostArray = np.arange(len(table), dtype=dtype) if index is None else index.astype(dtype)
     generator(seed, Stream.SPLIT).shuffle(rows)
     if not (table.labels and table.has_targets and table.targets[0].size == 1):
         return [rows]
-    labels = table.targets.reshape(-1)[rows]
+    labels: HostArray = table.targets.reshape(-1)[rows]
     order = np.argsort(labels, kind="stable")
     labels = labels[order]
     return np.split(rows[order], np.flatnonzero(labels[1:] != labels[:-1]) + 1)
 
 
-def _join(pieces: list[HostArray]) -> HostArray:
+def _join(pieces: Sequence[HostArray]) -> HostArray:
     rows = np.concatenate(pieces)
     rows.sort()
     return rows

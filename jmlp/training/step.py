@@ -122,7 +122,8 @@ def update(
     """One step of one network."""
     fixed = scaling.split(state.params)[1]
     key = key_of(branch(state.seed, state.step))
-    mean_weight, emphasis = state.mean_weight, 1.0
+    mean_weight = state.mean_weight
+    emphasis: Any = 1.0
     if batch.weight is not None:
         # A batch pulls in proportion to its weight. Were each batch's mean to count alike, a heavy
         # row would lose its say, wholly so in a batch of one.

@@ -184,7 +184,7 @@ def _train(
     with bar(progress, len(trials), "runs") as show:
         for first in range(0, len(trials), size):
             wave = trials[first : first + size]
-            alike = collections.defaultdict(list)
+            alike: dict[Any, list[Job]] = collections.defaultdict(list)
             for trial in wave:
                 alike[members.signature(trial.jobs[0])] += trial.jobs
             groups = members.make_groups(alike.values(), where)

@@ -38,7 +38,7 @@ LAYERS = st.recursive(
                 layers.LayerNorm(),
                 layers.SmoothClip(2),
                 layers.FeatureScale(),
-                layers.Periodic(2),
+                layers.Piecewise(2),
                 layers.Embedding([3], 2),
             ]
         ),

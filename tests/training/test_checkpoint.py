@@ -78,7 +78,7 @@ def test_a_finished_run_returns_without_training_and_loads_as_a_model(tmp_path, 
 
 
 def huber(delta):
-    return lambda p, m, x, y, key: optax.huber_loss(jmlp.predict(p, m, x), y, delta).mean()
+    return lambda p, m, x, y, key: optax.huber_loss(jmlp.predict(p, m, x), y, delta=delta).mean()
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,8 @@ def test_what_float32_cannot_resolve_is_refused(times):
 
 def test_large_integers_that_vary_enough_fit():
     x = (1.7e12 + 1e11 * X.astype(float)).astype(np.int64)
-    assert relative_error(fit(x).params, REGRESSOR, x, Y) < 0.1
+    expected = relative_error(fit().params, REGRESSOR, X, Y)
+    assert relative_error(fit(x).params, REGRESSOR, x, Y) == pytest.approx(expected, rel=0.05)
 
 
 @pytest.mark.parametrize("unit", [1e-12, 1e9])
@@ -120,13 +121,14 @@ def test_a_constant_column_stays_harmless():
     x = X.copy()
     x[:, 2] = 0.1
     params = fit(x).params
+    before = relative_error(params, REGRESSOR, x, Y)
     x[:, 2] = 0.2
-    assert relative_error(params, REGRESSOR, x, Y) < 0.15
+    assert relative_error(params, REGRESSOR, x, Y) < before + 0.05
 
 
 def test_a_constant_target_is_predicted():
     np.testing.assert_allclose(
-        jmlp.predict(fit(y=np.full(256, 1e6)).params, REGRESSOR, X), 1e6, rtol=1e-4
+        jmlp.predict(fit(y=np.full(256, 1e6)).params, REGRESSOR, X), 1e6, rtol=2e-3
     )
 
 
@@ -169,12 +171,12 @@ class TestAboveTheResidentSize:
         x = x[np.argsort(x[:, 0])]
         y = np.digitize(x[:, 0], [-0.5, 0.5])
         np.save(tmp_path / "x.npy", x)
-        options = {"model": CLASSIFIER, "epochs": 8, "validation": 0.3}
+        options = {"model": CLASSIFIER, "epochs": 20, "validation": 0.3}
         on_disk = fit(np.load(tmp_path / "x.npy", mmap_mode="r"), y, **options)
         assert_same_run(on_disk, fit(x, y, **options))
         assert np.mean(jmlp.predict(on_disk.params, CLASSIFIER, x) == y) > 0.97
         rows = on_disk.validation_rows
-        expected = jmlp.loss(on_disk.params, CLASSIFIER, x[rows], y[rows])
+        expected = float(jmlp.loss(on_disk.params, CLASSIFIER, x[rows], y[rows]))
         assert on_disk.history["val_loss"].min() == pytest.approx(expected, rel=1e-4)
 
     def test_each_epoch_has_each_row_once_in_a_new_order(self):

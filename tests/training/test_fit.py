@@ -31,10 +31,9 @@ def test_history_of_a_classifier():
     assert list(result.history) == ["loss", "accuracy", "val_loss", "val_accuracy"]
     x, y = X[result.validation_rows], LABELS[result.validation_rows]
     best = {name: values[result.best_epoch] for name, values in result.history.items()}
-    assert best["val_loss"] == pytest.approx(jmlp.loss(result.params, CLASSIFIER, x, y), rel=1e-5)
-    assert best["val_accuracy"] == pytest.approx(
-        np.mean(jmlp.predict(result.params, CLASSIFIER, x) == y)
-    )
+    assert jmlp.loss(result.params, CLASSIFIER, x, y) == pytest.approx(best["val_loss"], rel=1e-5)
+    right = jmlp.predict(result.params, CLASSIFIER, x) == y
+    assert right.mean() == pytest.approx(best["val_accuracy"])
     assert best["accuracy"] > 0.9
 
 
@@ -147,17 +146,17 @@ def test_divergence_raises_with_the_last_finite_result():
 
 
 def test_ctrl_c_carries_the_result():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+
     def press(result):
         if len(result.history["loss"]) == 3:
             os.kill(os.getpid(), signal.SIGINT)
 
     with pytest.raises(KeyboardInterrupt) as caught:
-        jmlp.fit(KEY, REGRESSOR, X, Y, epochs=10**6, callback=press)
+        jmlp.fit(KEY, REGRESSOR, X, Y, epochs=1000, callback=press)
     assert isinstance(caught.value, jmlp.Interrupted)
-    assert (len(caught.value.result.history["loss"]), caught.value.result.stopped) == (
-        3,
-        "interrupted",
-    )
+    result = caught.value.result
+    assert (len(result.history["loss"]), result.stopped) == (3, "interrupted")
 
 
 def test_given_params_keep_their_scaling_and_stay_usable():
@@ -196,9 +195,8 @@ def test_validation_rows_reach_neither_scaling_nor_gradient():
     rows = clean.validation_rows
     x[rows], y[rows] = 1e3 * x[rows], 1e3
     chex.assert_trees_all_equal(run(x, y).params, clean.params)
-    assert clean.history["val_loss"] == pytest.approx(
-        jmlp.loss(clean.params, DROPPING, X[rows], Y[rows]), rel=1e-5
-    )
+    expected = jmlp.loss(clean.params, DROPPING, X[rows], Y[rows])
+    np.testing.assert_allclose(clean.history["val_loss"], expected, rtol=1e-5)
 
 
 def test_the_split_is_stratified_and_a_lone_row_trains():

@@ -40,12 +40,9 @@ def by_hand(name, rate, theta, gradient, steps):
                 mean = 0.9 * m / (1 - 0.9 ** (t + 1)) + 0.1 * g / (1 - 0.9**t)
             move = mean / (np.sqrt(v / (1 - 0.95**t)) + 1e-8)
             if name == "adamw":
-                move += WEIGHT_DECAY * theta * [1, 1, 1, 0]
+                move += 0.1 * theta * [1, 1, 1, 0]
         theta = theta - rate * move
     return theta
-
-
-WEIGHT_DECAY = 0.1
 
 
 @pytest.mark.parametrize("name", [name for name in OPTIMIZERS if name != "lbfgs"])

@@ -15,7 +15,7 @@ def test_a_run_is_that_of_fit_and_is_scored_in_the_users_units():
     result = jmlp.fit(KEY, REGRESSOR, X, 100 * Y, epochs=10, validation=0.25, l2=0.1)
     rows = result.validation_rows
     error = jmlp.predict(result.params, REGRESSOR, X[rows]) - 100 * Y[rows]
-    assert study.table[0]["score"] == pytest.approx(np.mean(error**2), rel=1e-5)
+    assert study.table[0]["score"] == pytest.approx(float(np.mean(error**2)), rel=1e-5)
 
 
 def test_table_ranking_and_shared_compilation(compilations):
