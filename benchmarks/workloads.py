@@ -54,12 +54,19 @@ class Workload(NamedTuple):
         y = np.tanh(z / z.std(axis=0))
         return x, (y - y.mean(axis=0)) / y.std(axis=0)
 
+    def weights(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each layer's weights and biases, for tasks in which all must give the same answer."""
+        rng = np.random.default_rng(1)
+        return [
+            (np.float32(rng.normal(0, a**-0.5, (a, b))), np.float32(rng.normal(0, 0.1, b)))
+            for a, b in itertools.pairwise(self.sizes)
+        ]
+
     def error(self, outputs: np.ndarray, y: np.ndarray) -> float:
         """The error as a share of that of the best constant guess."""
         if self.classifies:
-            return float(
-                np.mean(outputs.argmax(axis=-1) != y) / (1 - np.bincount(y).max() / len(y))
-            )
+            wrong = np.mean(outputs.argmax(axis=-1) != y)
+            return float(wrong / (1 - np.bincount(y).max() / len(y)))
         return float(np.mean((outputs.reshape(y.shape) - y) ** 2))
 
 
@@ -75,6 +82,11 @@ ENSEMBLES = [
     Workload("100 members", (8, 50, 2), 1000, 20, 100, members=100),
     Workload("32 members", (8, 64, 64, 1), 4096, 4, 32, members=32),
     Workload("8 members", (32, 128, 128, 1), 8192, 4, 256, members=8),
+]
+CALLS = [w._replace(rows=64 * w.batch, epochs=4) for w in (FIT[1], FIT[2], FIT[4])]
+PREDICT = [
+    Workload("one row", FIT[1].sizes, 1, 5000, 1),
+    Workload("a million rows", FIT[1].sizes, 10**6, 1, 10**6),
 ]
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from benchmarks.contenders.base import Contender
 from benchmarks.workloads import LEARNING_RATE, Workload
 
 OPTIMIZER = optax.adam(LEARNING_RATE)
@@ -72,36 +73,47 @@ def train(w: Workload, key, x, y, rate=LEARNING_RATE):
 
 
 _start = jax.jit(start, static_argnums=0)
-_step = jax.jit(step, static_argnums=0, donate_argnums=1)
 _train = jax.jit(train, static_argnums=0)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def train_many(w: Workload, key, x, y, rates):
+def _train_many(w: Workload, key, x, y, rates):
     keys = jax.random.split(key, len(rates))
-    return jax.vmap(lambda key, rate: train(w, key, x, y, rate))(keys, rates)
+    params, _ = jax.vmap(lambda key, rate: train(w, key, x, y, rate))(keys, rates)
+    return params, jax.vmap(lambda own: loss(w, own, x[: w.batch], y[: w.batch]))(params)
 
 
-def batches(w: Workload, seed: int):
-    """The row numbers of each step, freshly shuffled every epoch."""
-    rng = np.random.default_rng(seed)
-    for _ in range(w.epochs):
-        yield from rng.permutation(w.rows).reshape(-1, w.batch)
+class Loop(Contender):
+    def forward(self, weights):
+        params, function = self.place(weights), jax.jit(functools.partial(forward, self.w))
+        return lambda x: function(params, x)
+
+    def gradient(self, weights):
+        params, function = self.place(weights), jax.jit(jax.grad(functools.partial(loss, self.w)))
+        return lambda x, y: function(params, x, y)
+
+    def start(self, seed):
+        return _start(self.w, jax.random.key(seed))
+
+    @functools.cached_property
+    def _step(self):
+        return jax.jit(functools.partial(step, self.w), donate_argnums=0)
+
+    def step(self, state, x, y):
+        return self._step(state, x, y)[0]
+
+    def predictor(self, state):
+        return functools.partial(forward, self.w, state[0])
 
 
-def fit_loop(w: Workload, x, y, seed):
-    state = _start(w, jax.random.key(seed))
-    for rows in batches(w, seed):
-        state, _ = _step(w, state, x[rows], y[rows])
-    return functools.partial(forward, w, jax.block_until_ready(state[0]))
+class Expert(Loop):
+    def fit(self, x, y, seed):
+        return self.predictor(self.wait(_train(self.w, jax.random.key(seed), x, y)))
 
+    def ensemble(self, x, y, seed):
+        rates = np.full(self.w.members, LEARNING_RATE, np.float32)
+        params, _ = self.wait(_train_many(self.w, jax.random.key(seed), x, y, rates))
+        return lambda x: jax.vmap(lambda own: forward(self.w, own, x))(params).mean(axis=0)
 
-def fit_expert(w: Workload, x, y, seed):
-    params, _ = jax.block_until_ready(_train(w, jax.random.key(seed), x, y))
-    return functools.partial(forward, w, params)
-
-
-def fit_vmapped(w: Workload, x, y, seed):
-    rates = np.full(w.members, LEARNING_RATE, np.float32)
-    params, _ = jax.block_until_ready(train_many(w, jax.random.key(seed), x, y, rates))
-    return lambda x: jax.vmap(lambda own: forward(w, own, x))(params).mean(axis=0)
+    def sweep(self, x, y, seed, rates):
+        return np.min(np.asarray(_train_many(self.w, jax.random.key(seed), x, y, rates)[1]))
