@@ -1,4 +1,4 @@
-"""The public data sets, from a folder that the user names. docs/accuracy.md says where to get them."""
+"""The public data sets, from a folder that the user names. docs/accuracy.md has their sources."""
 
 from pathlib import Path
 

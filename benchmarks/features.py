@@ -107,7 +107,9 @@ def print_perceptrons() -> None:
         ours = functools.partial(perceptron.fit, x, y, epochs=epochs)
         with warnings.catch_warnings(action="ignore"):
             times = best_times(ours, functools.partial(peer.fit, x, y))
-        rows.append([f"{count:,} x {features}, {epochs} passes", *(f"{t * 1e3:.1f}" for t in times)])
+        rows.append(
+            [f"{count:,} x {features}, {epochs} passes", *(f"{t * 1e3:.1f}" for t in times)]
+        )
     print(table(["Perceptron", "jmlp, ms", "scikit-learn, ms"], rows), end="\n\n")
 
 

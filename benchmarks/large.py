@@ -33,7 +33,9 @@ def main(folder: Path) -> None:
     x, y = write(folder)
     with watch_memory() as memory:
         result = train(x, y)
-    print(f"A memmap of {x.nbytes / 1e9:.1f} GB trains to a loss of {result.history['loss'][0]:.4f}")
+    print(
+        f"A memmap of {x.nbytes / 1e9:.1f} GB trains to a loss of {result.history['loss'][0]:.4f}"
+    )
     print(f"Peak anonymous memory of the process: {memory['peak'] / 1e6:.0f} MB")
 
     rows = x[:10_000_000]
@@ -50,7 +52,9 @@ def main(folder: Path) -> None:
         lambda: train(x, y), lambda: train(loaded, y), lambda: train(x[tenth], y[tenth]), rounds=1
     )
     print(f"Memmap {on_disk:.1f} s, in memory {in_memory:.1f} s: {in_memory / on_disk:.0%} speed")
-    print(f"A tenth of the rows takes {smaller:.2f} s, so all take {on_disk / smaller:.1f} times that")
+    print(
+        f"A tenth of the rows takes {smaller:.2f} s, so all take {on_disk / smaller:.1f} times that"
+    )
 
 
 if __name__ == "__main__":

@@ -29,7 +29,9 @@ def race_table(rows: list[dict], matmul_gflops: float) -> str:
         ]
         for row in rows
     ]
-    return f"{rows[0]['task']}, {rows[0]['workload']}: {rows[0]['shape']}\n\n{table(header, body)}\n"
+    return (
+        f"{rows[0]['task']}, {rows[0]['workload']}: {rows[0]['shape']}\n\n{table(header, body)}\n"
+    )
 
 
 def _races(rows: list[dict]):

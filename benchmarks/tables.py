@@ -59,7 +59,9 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", choices=datasets.TABLES, default=datasets.TABLES)
     options = parser.parse_args()
     # A process for each fit, so that every time includes compilation.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
         found = {
             name: [pool.submit(measure, options.data, name, m).result() for m in options.methods]
             for name in options.tables

@@ -54,7 +54,10 @@ def main():
     key = jax.random.key(0)
     plain = {"optimizer": "sgd", "learning_rate": RATE, "schedule": "constant", "params": START}
     stepped = jmlp.fit(key, MODEL, X[:1], Y[:1], epochs=1, **plain).params
-    for names, layer, after in ("Wb", hidden, stepped["layers"][0]), ("Vc", output, stepped["head"]):
+    for names, layer, after in (
+        ("Wb", hidden, stepped["layers"][0]),
+        ("Vc", output, stepped["head"]),
+    ):
         for name, leaf in zip(names, "wb", strict=True):
             print(f"{name} - {RATE} * {text(layer.gradients[leaf])} = {text(after[leaf])}")
 

@@ -20,7 +20,7 @@ def main():
     (x, y), (x_cal, y_cal), (x_test, y_test) = (draw(rng, rows) for rows in (120, 1000, 10_000))
 
     model = jmlp.ensemble(jmlp.mlp(1, [64, 64], heads.Gaussian()), 5)
-    params = jmlp.fit(jax.random.key(0), model, x, y).params
+    params = jmlp.fit(jax.random.key(0), model, x, y, validation=0.2, bagging=True).params
     low, high = jmlp.predict_interval(params, model, x_test, LEVEL)
 
     # Widen by how far fresh rows fall outside. Coverage then holds on average, whatever the model.

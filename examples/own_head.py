@@ -26,7 +26,10 @@ def main():
 
     _, ax = plt.subplots(figsize=(5.5, 3.4), layout="constrained")
     accuracy = {}
-    for name, head in {"squared error": SquaredSigmoid(), "cross-entropy": heads.Bernoulli()}.items():
+    for name, head in {
+        "squared error": SquaredSigmoid(),
+        "cross-entropy": heads.Bernoulli(),
+    }.items():
         model = jmlp.mlp(1, [], head)
         history = jmlp.fit(jax.random.key(0), model, x, y, params=saturated, **options).history
         accuracy[name] = history["accuracy"][-1]

@@ -36,7 +36,10 @@ def inverse_problem(rng, ax):
     """Given x = y², y is either root."""
     x, x_test = rng.uniform(0.2, 1, (2, 4000, 1))
     y, y_test = (rng.normal(rng.choice([-1, 1], 4000) * a[:, 0] ** 0.5, 0.05) for a in (x, x_test))
-    mixture, between = fitted(heads.Mixture(2), x, y), jmlp.predict(*fitted(heads.Mean(), x, y), GRID)
+    mixture, between = (
+        fitted(heads.Mixture(2), x, y),
+        jmlp.predict(*fitted(heads.Mean(), x, y), GRID),
+    )
     branches = [jax.scipy.stats.norm.pdf(y_test, s * x_test[:, 0] ** 0.5, 0.05) for s in (-1, 1)]
     gap = np.mean(np.log(sum(branches) / 2) - jmlp.log_prob(*mixture, x_test, y_test))
     print(f"The mixture is within {gap:.3f} nat of the true density")

@@ -41,7 +41,9 @@ def main():
         name = f"{len(hidden)} x {hidden[0]}\n{count:,}"
         by_depth[name] = float(np.sqrt(np.mean((predict(x_test) - y_test) ** 2)))
     right.bar(by_depth.keys(), by_depth.values())
-    right.set(xlabel="layers x units, and parameters", ylabel="test RMSE", title="Ripples in a plane")
+    right.set(
+        xlabel="layers x units, and parameters", ylabel="test RMSE", title="Ripples in a plane"
+    )
     for name, errors in ("width", by_width), ("depth", by_depth):
         print(f"RMSE by {name}:", np.round(list(errors.values()), 3))
     return by_width, by_depth

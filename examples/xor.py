@@ -26,9 +26,9 @@ def main():
     best = jmlp.best_member(jmlp.fit(key, jmlp.ensemble(smooth, 8), X, Y))
     solved["gradient descent"] = best.params, smooth
 
-    stepped = jmlp.mlp(2, [3], heads.Mean(), activation="step")
+    stepped = jmlp.mlp(2, [3], heads.Bernoulli(), activation="step")
     start = jmlp.init(key, stepped)
-    params, _ = jmlp.anneal(key, lambda p: jmlp.loss(p, stepped, X, Y), start, steps=50_000)
+    params, _ = jmlp.anneal(key, lambda p: jmlp.loss(p, stepped, X, Y), start)
     solved["annealing, step units"] = params, stepped
 
     found = {name: np.asarray(jmlp.predict(*pair, X)) for name, pair in solved.items()}

@@ -20,6 +20,8 @@ COOLING: dict[str, Callable[[Array], Array]] = {
 _PROBES = 32  # trial moves that set the first temperature
 _ACCEPTANCE = 0.3  # the share of moves that the step size aims to have accepted
 _ADAPTATION = 0.05
+# On a plateau a walk drifts so far that its moves no longer matter, so stages start at the best.
+_STAGES, _LEAST_STAGE = 200, 50
 
 
 class _Walk(NamedTuple):
@@ -42,13 +44,15 @@ def anneal(
 ) -> tuple[Any, dict[str, Array]]:
     """Minimizes `objective(params)` by the Metropolis rule. It is pure, and compiled.
 
+    The run has up to 200 stages, each of which starts from the best point so far.
+
     Args:
         params: The start: any pytree of real arrays. A `"scaling"` entry stays fixed.
         temperature: The first one. By default, the typical change that a move makes.
         cooling: `"geometric"` (down to 1e-5 of the first temperature), `"linear"`, or a function
             from the progress, 0 to 1, to the share of the first temperature.
-        step_size: The largest typical move; by default each leaf's root mean square, at least 1.
-            Moves shrink from there as needed to keep about 30% of them accepted.
+        step_size: Moves are 0.01 to 10 times this; by default each leaf's root mean square, at
+            least 1. They shrink from there as needed to keep about 30% of them accepted.
 
     Returns:
         The best point seen, and an array over the steps for `"value"`, `"best"` and
@@ -110,6 +114,11 @@ def _anneal(
     def advance(walk: _Walk, step: Array) -> tuple[_Walk, Array]:
         key = subkey(walk_key, step)
         temperature = heat * cooling(step / steps)
+        walk = jax.tree.map(
+            functools.partial(jnp.where, step % max(_LEAST_STAGE, steps // _STAGES) == 0),
+            walk._replace(point=walk.best, value=walk.least),
+            walk,
+        )
         point = walk.point + (jnp.exp(walk.log_step) * _move(key, unit)).astype(start.dtype)
         value = evaluate(point)
         allowed = -temperature * jnp.log1p(-randomness.uniform(subkey(key, 3), ()))
@@ -136,7 +145,7 @@ def _move(key: Array, unit: Array) -> Array:
     chosen = randomness.uniform(subkey(key, 1), unit.shape) < float(count) ** -share - 1 / count
     chosen |= jnp.arange(count) == (first * count).astype(int)
     noise = randomness.normal(subkey(key, 2), unit.shape)
-    return jnp.asarray(chosen * noise * unit * 30 ** (2 * length - 1), unit.dtype)
+    return jnp.asarray(chosen * noise * unit * 10 * 1000**-length, unit.dtype)
 
 
 def _typical(values: Array, otherwise: Any) -> Array:

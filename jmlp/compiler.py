@@ -13,6 +13,8 @@ import jax.extend.core
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from jmlp.randomness import is_key
+
 Options = tuple[tuple[str, Any], ...]
 
 _WIDE_VECTORS = ("xla_cpu_prefer_vector_width", 512)
@@ -52,12 +54,13 @@ def for_training(work: int, own_loss: bool) -> Tuning:
     return Tuning((_WIDE_VECTORS, _NO_LIBRARY) if work in _EIGEN_WORK else (_WIDE_VECTORS,))
 
 
-def jit(function: Callable[..., Any], tuning: Tuning, **arguments: Any) -> Any:
+def jit(function: Callable[..., Any], tuning: Tuning, **arguments: Any) -> Callable[..., Any]:
     """`jax.jit` with the tuning's options. The result cannot run under another transformation."""
     options = dict(filter(_accepted, tuning.options))
-    if tuning.one_kernel and _LIBRARY in options:  # a single kernel cannot call the library
-        function = _as_one_kernel(function)
-    return jax.jit(function, compiler_options=options or None, **arguments)
+    if not (tuning.one_kernel and _LIBRARY in options):  # a single kernel cannot call the library
+        return jax.jit(function, compiler_options=options or None, **arguments)
+    compiled = jax.jit(_as_one_kernel(function), compiler_options=options, **arguments)
+    return lambda *args: compiled(*args)[0]
 
 
 @functools.cache
@@ -72,15 +75,18 @@ def _accepted(option: tuple[str, Any]) -> bool:
 def _as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Asks XLA for a single kernel: for a tiny network, launching many is most of a step."""
 
+    @jax.jit
+    def call(*args: Any) -> Any:
+        # XLA aborts if it optimizes a kernel's argument away, so a second result reads them all.
+        arrays = [jax.random.key_data(a) if is_key(a) else a for a in jax.tree.leaves(args)]
+        return function(*args), sum(a[(0,) * a.ndim].astype(float) for a in arrays if a.size)
+
     @functools.wraps(function)
     def wrapped(*args: Any) -> Any:
-        call = jax.jit(function)
-        results = call(*args)
-        if not _is_plain(call.trace(*args).jaxpr):
-            return results
-        (first, *rest), structure = jax.tree.flatten(results)
-        marked = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
-        return jax.tree.unflatten(structure, [marked, *rest])
+        results, witness = call(*args)
+        if _is_plain(call.trace(*args).jaxpr):
+            witness = set_xla_metadata(witness, xla_cpu_small_call="true", inlineable="false")
+        return results, witness
 
     return wrapped
 

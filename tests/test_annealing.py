@@ -54,3 +54,14 @@ def test_bad_input():
         jmlp.anneal(KEY, lambda z: z, np.ones(2))
     with pytest.raises(ValueError, match="Known: geometric"):
         jmlp.anneal(KEY, jnp.sum, np.ones(2), cooling="fast")
+
+
+def test_does_not_drift_away_on_the_plateaus_of_step_units():
+    x, y = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0, 1, 1, 0])
+    model = jmlp.mlp(2, [4], jmlp.heads.Mean(), activation="step")
+
+    def objective(params):
+        return jmlp.loss(params, model, x, y)
+
+    found = [jmlp.anneal(key, objective, jmlp.init(key, model))[0] for key in KEYS]
+    assert np.mean([objective(params) < 0.01 for params in found]) >= 0.75

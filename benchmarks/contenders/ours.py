@@ -60,4 +60,6 @@ class Jmlp(Contender):
     def sweep(self, x, y, seed, rates):
         options = self.options | {"validation": (x[: self.w.batch], y[: self.w.batch])}
         key, grid = jax.random.key(seed), {"learning_rate": rates}
-        return jmlp.sweep(key, self.model, x, y, grid, progress=False, **options).ranking[0]["score"]
+        return jmlp.sweep(key, self.model, x, y, grid, progress=False, **options).ranking[0][
+            "score"
+        ]

@@ -55,7 +55,11 @@ class Equinox(Contender):
     def start(self, seed):
         init_key, key = jax.random.split(jax.random.key(seed))
         model = Network(self.w, init_key)
-        return model, OPTIMIZER.init(eqx.filter(model, eqx.is_array)), key if self.w.dropout else None
+        return (
+            model,
+            OPTIMIZER.init(eqx.filter(model, eqx.is_array)),
+            key if self.w.dropout else None,
+        )
 
     def step(self, state, x, y):
         return step((x, y), self.w, *state)

@@ -17,7 +17,9 @@ class Keras(Contender):
         for width in w.sizes[1:-1]:
             layers.append(keras.layers.Dense(width, "relu"))
             layers += [keras.layers.Dropout(w.dropout)] if w.dropout else []
-        model = keras.Sequential([keras.Input(w.sizes[:1]), *layers, keras.layers.Dense(w.sizes[-1])])
+        model = keras.Sequential(
+            [keras.Input(w.sizes[:1]), *layers, keras.layers.Dense(w.sizes[-1])]
+        )
         loss = keras.losses.SparseCategoricalCrossentropy(True) if w.classifies else "mse"
         optimizer = keras.optimizers.Adam(LEARNING_RATE)
         optimizer.build(model.trainable_variables)

@@ -72,7 +72,10 @@ class Eager(Contender):
         return optimizer
 
     def predictor(self, _):
-        weights = [(self.fetch(m.weight.data).T.copy(), self.fetch(m.bias.data).copy()) for m in self.linear]
+        weights = [
+            (self.fetch(m.weight.data).T.copy(), self.fetch(m.bias.data).copy())
+            for m in self.linear
+        ]
         return lambda x: Eager(self.w).predict(weights)(x)
 
     def fit(self, x, y, seed):

@@ -21,7 +21,11 @@ regressor = functools.partial(MLPRegressor, **SMALL)
 def messy(seed, rows=2000):
     """A frame, and a signal that needs its numbers, gaps, categories and times."""
     rng = np.random.default_rng(seed)
-    size, shop, second = rng.normal(size=rows), rng.integers(40, size=rows), rng.integers(99, size=rows)
+    size, shop, second = (
+        rng.normal(size=rows),
+        rng.integers(40, size=rows),
+        rng.integers(99, size=rows),
+    )
     missing = rng.random(rows) < 0.2
     frame = pd.DataFrame(
         {
@@ -70,7 +74,9 @@ def test_columns_in_another_order_or_missing_are_refused(fitted):
 
 
 def test_pickling_keeps_the_predictions(fitted):
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(fitted)).predict(TEST), fitted.predict(TEST))
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(fitted)).predict(TEST), fitted.predict(TEST)
+    )
 
 
 def test_string_labels_get_calibrated_probabilities_and_the_pure_functions_agree(rng, tmp_path):

@@ -43,9 +43,9 @@ def with_cell(array, index, value):
 @pytest.mark.parametrize(
     "form",
     [
-        np.asarray, np.ndarray.tolist, np.asfortranarray, read_only, pd.DataFrame, pl.DataFrame, Tensor,
-        jax.numpy.asarray, np.ma.asarray, lambda x: x.astype(np.int64), lambda x: x.astype(">f8"),
-        lambda x: pd.DataFrame(x).astype({0: "Int64", 1: "float16"}),
+        np.asarray, np.ndarray.tolist, np.asfortranarray, read_only, pd.DataFrame, pl.DataFrame,
+        Tensor, jax.numpy.asarray, np.ma.asarray, lambda x: x.astype(np.int64),
+        lambda x: x.astype(">f8"), lambda x: pd.DataFrame(x).astype({0: "Int64", 1: "float16"}),
     ],
 )  # fmt: skip
 def test_any_form_of_the_data_gives_the_same_result(form):
@@ -134,10 +134,9 @@ def test_a_constant_target_is_predicted():
 
 @pytest.mark.parametrize("wild", [3e3, -1e9])
 def test_one_wild_cell_spoils_no_other_row(wild):
-    params = fit(with_cell(X, (0, 0), wild)).params
-    assert relative_error(params, REGRESSOR, X[1:], Y[1:]) < 1.5 * relative_error(
-        fit().params, REGRESSOR, X, Y
-    )
+    spoiled, clean = (fit(x, epochs=400).params for x in (with_cell(X, (0, 0), wild), X))
+    error = relative_error(spoiled, REGRESSOR, X[1:], Y[1:])
+    assert error < 1.5 * relative_error(clean, REGRESSOR, X, Y)
 
 
 def test_rare_pixels_do_as_well_as_a_fixed_range():

@@ -12,8 +12,17 @@ import jmlp
 from jmlp import heads
 from jmlp.training import batches
 from tests.common import (
-    CLASSIFIER, DROPPING, KEY, LABELS, REGRESSOR, X, Y, assert_close_runs, assert_same_run, relative_error,
-)  # fmt: skip
+    CLASSIFIER,
+    DROPPING,
+    KEY,
+    LABELS,
+    REGRESSOR,
+    X,
+    Y,
+    assert_close_runs,
+    assert_same_run,
+    relative_error,
+)
 
 CONSTANT = jmlp.mlp(1, [], heads.Mean())
 ZERO = {"layers": [], "head": {"w": np.zeros((1, 1)), "b": np.zeros(1)}}

@@ -159,7 +159,8 @@ from tests.training.test_members import DROPPING, FIVE, KEY, OPTIONS, X, Y
 writes, write = [], container.write
 container.write = lambda *arguments: (writes.append(1), write(*arguments))
 for name, model in ("rows", DROPPING), ("members", FIVE):
-    result = jmlp.fit(KEY, model, X, Y, devices=jax.devices(), checkpoint=f"{folder}/{name}", **OPTIONS)
+    options = OPTIONS | {"devices": jax.devices(), "checkpoint": f"{folder}/{name}"}
+    result = jmlp.fit(KEY, model, X, Y, **options)
     print("wrote" if writes else "quiet")
     jmlp.save(f"{folder}/{name}{rank}", result.params, model)
     writes.clear()
