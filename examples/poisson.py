@@ -40,7 +40,7 @@ def main():
         right.semilogy(x[1:-1], error[1:-1])
     left.set(xlabel="step", ylabel="mean squared residual")
     left.legend()
-    right.set(xlabel="x", ylabel="absolute error")
+    right.set(xlabel="x", ylabel="absolute error", xticks=[-1, 0, 1])
     return relative
 
 

@@ -1,0 +1,77 @@
+"""MNIST as flat vectors: the defaults, the time to 98% beside the peers, and the lowest error."""
+
+import argparse
+import functools
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import jmlp
+from benchmarks import contenders, datasets
+from benchmarks.report import table
+from benchmarks.timing import timed
+from benchmarks.workloads import Workload
+from jmlp import heads, layers
+
+LENET = jmlp.mlp(784, [300, 100], heads.Categorical(10))
+SEEDS, GOAL, MOST_EPOCHS = 5, 0.98, 20
+# The peers use Adam's default rate. Only scikit-learn has a default batch; 120 divides the rows.
+BATCHES = {"Expert JAX": 120, "JAX loop": 120, "PyTorch": 120, "scikit-learn": 200}
+
+
+def ours(epochs, x, y, seed):
+    params = jmlp.fit(jax.random.key(seed), LENET, x, y, epochs=epochs, progress=False).params
+    return functools.partial(jmlp.predict_proba, jax.block_until_ready(params), LENET)
+
+
+def runs(fit, x, y, x_test, y_test):
+    """The seconds and the test accuracy of each seed."""
+    timings = [timed(fit, x, y, seed) for seed in range(SEEDS)]
+    right = [np.mean(np.argmax(predictor(x_test), -1) == y_test) for _, predictor in timings]
+    return [seconds for seconds, _ in timings], right
+
+
+def defaults(*data) -> None:
+    seconds, right = runs(functools.partial(ours, 2), *data)
+    print(f"After 2 epochs: median {np.median(right):.2%} of", *(f"{each:.2%}" for each in right))
+    print(f"The first call took {seconds[0]:.2f} s, and the fastest {min(seconds):.2f} s")
+
+
+def time_to_goal(x, y, x_test, y_test) -> None:
+    """The warm time of the fewest epochs at which the median seed reaches the goal."""
+    scaled = x / np.float32(255), y.astype(np.int32), x_test / np.float32(255), y_test
+    rows = []
+    for name in [contenders.OURS, *filter(contenders.installed, BATCHES)]:
+        for epochs in range(1, MOST_EPOCHS + 1):
+            if name == contenders.OURS:
+                seconds, right = runs(functools.partial(ours, epochs), x, y, x_test, y_test)
+            else:
+                w = Workload("MNIST", tuple(LENET.widths), len(x), epochs, BATCHES[name])
+                seconds, right = runs(contenders.build(name, w).fit, *scaled)
+            if np.median(right) >= GOAL:
+                break
+        rows.append([name, epochs, f"{np.median(right):.2%}", f"{min(seconds):.2f}"])
+    print(table(["Library", "Epochs", "Median accuracy", "Warm s"], rows))
+
+
+def lowest_error(x, y, x_test, y_test) -> None:
+    hidden = [layers.Dense(1024), layers.Dropout(0.3)] * 2
+    model = jmlp.Model(784, [layers.Dropout(0.3), *hidden], heads.Categorical(10, smoothing=0.1))
+    recipe = {"epochs": 150, "batch_size": 256, "optimizer": "adamw", "standardize": False}
+    seconds, result = timed(jmlp.fit, jax.random.key(0), model, x / 255, y, **recipe)
+    wrong = np.mean(jmlp.predict(result.params, model, x_test / 255) != y_test)
+    print(f"Error {wrong:.2%} after {seconds:.0f} s")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (defaults, time_to_goal, lowest_error)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds mnist.npz")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--validate", action="store_true", help="score on the last training rows")
+    options = parser.parse_args()
+    x, y, *test = datasets.mnist(options.data)
+    data = (x[:48_000], y[:48_000], x[48_000:], y[48_000:]) if options.validate else (x, y, *test)
+    for part in options.parts:
+        parts[part](*data)
