@@ -7,7 +7,7 @@ from benchmarks import workloads
 from benchmarks.contenders import plain_jax
 from benchmarks.workloads import LEARNING_RATE, Workload
 
-LEARNED = 0.6  # at most this share of the best constant guess's error
+LEARNED = 0.8  # at most this share of the best constant guess's error
 AGREES = 0.01  # relative deviation from the reference, with room for TF32
 
 

@@ -17,7 +17,8 @@ from jmlp.randomness import is_key
 
 Options = tuple[tuple[str, Any], ...]
 
-_WIDE_VECTORS = ("xla_cpu_prefer_vector_width", 512)
+_LEVEL = "xla_backend_optimization_level"
+_LOOPS = (("xla_cpu_prefer_vector_width", 512), (_LEVEL, 2))  # level 3 makes slower kernels
 _LIBRARY = "xla_cpu_experimental_ynn_fusion_type"
 _NO_LIBRARY = (_LIBRARY, "")
 
@@ -43,15 +44,15 @@ class Tuning(NamedTuple):
     one_kernel: bool = False
 
 
-RUN_ONCE = Tuning((("xla_backend_optimization_level", 1),))
-ONE_KERNEL = Tuning((_WIDE_VECTORS, _NO_LIBRARY), one_kernel=True)
+RUN_ONCE = Tuning(((_LEVEL, 1), ("xla_cpu_use_fusion_emitters", False)))  # quick to compile
+ONE_KERNEL = Tuning((*_LOOPS, _NO_LIBRARY), one_kernel=True)
 
 
 def for_training(work: int, own_loss: bool) -> Tuning:
     """The tuning of a training loop on a CPU, by the multiply-adds in its forward pass."""
     if work <= _ONE_KERNEL_WORK and not own_loss:
         return ONE_KERNEL
-    return Tuning((_WIDE_VECTORS, _NO_LIBRARY) if work in _EIGEN_WORK else (_WIDE_VECTORS,))
+    return Tuning((*_LOOPS, _NO_LIBRARY) if work in _EIGEN_WORK else _LOOPS)
 
 
 def jit(function: Callable[..., Any], tuning: Tuning, **arguments: Any) -> Callable[..., Any]:

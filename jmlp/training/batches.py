@@ -15,8 +15,9 @@ from jmlp.training.placement import Placement
 from jmlp.training.streaming import Source
 
 # A stretch is sized to last a fraction of a second, so that Ctrl-C and progress feel prompt.
-_STRETCH_FLOPS = 3e10
-_STEP_FLOPS = 1e6  # the fixed cost of a step
+# Checkpoints count the pieces that these sizes cut, so a change needs a new file format.
+_STRETCH_FLOPS = 1.2e11
+_STEP_FLOPS = 4e6  # the fixed cost of a step
 _UNKNOWN_COST = 10  # times the usual, for a user's loss and again for a line search
 _STRETCH_INDICES = 2**18
 _STRETCH_EPOCHS = 1024
@@ -93,7 +94,7 @@ class Feed:
             order = self._order(validation, 0, first, *((count, room) if shuffled else (1, 1)))
             result = self._batches(validation, self.sources[validation].data(first, 0), order)
             if not shuffled:
-                result = self._unchanging[validation] = self.placement.put(result)
+                self._unchanging[validation] = result
             return result
 
         held_out = batches(True) if len(self.rows) > 1 else None

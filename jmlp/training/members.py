@@ -44,7 +44,7 @@ class Group:
                 job.parameters * job.batch_size, job.plan.loss is not None
             )
         self.programs = programs(job.plan, placement, tuning)
-        self.rates = placement.put(stack([j.rates for j in jobs]))
+        self.rates = self._hand_over(stack([j.rates for j in jobs]))
         starts = stack([(j.seed, j.given) for j in jobs])
         carry = self.programs.start(self.rates, *self._hand_over(starts))
         self.now = Snapshot(carry, np.tile([Status.RUNNING, 0, -1], (len(jobs), 1)), 0, 0)
@@ -54,6 +54,7 @@ class Group:
         self.pace = self.feed.epochs if job.plan.loss is None else 1
 
     def _hand_over(self, tree: Any) -> Any:
+        """A compiled call takes NumPy arrays faster than `put` does, but only for one device."""
         return tree if self.placement.mesh is None else self.placement.put(tree)
 
     @property
@@ -94,7 +95,8 @@ class Group:
         """Writes `metrics` into the history from `epoch` on."""
         stop = epoch + metrics.shape[1]
         if stop > self.history.shape[1]:
-            self.history = np.pad(self.history, [(0, 0), (0, stop), (0, 0)])
+            room = np.zeros_like(metrics, shape=(len(metrics), stop, len(METRICS)))
+            self.history = np.concatenate([self.history, room], axis=1)
         self.history[:, epoch:stop] = metrics
 
     def histories(self) -> Iterator[dict[str, HostArray]]:

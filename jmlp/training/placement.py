@@ -60,7 +60,8 @@ def choose(jobs: int, devices: Sequence[jax.Device] | None = None) -> Placement:
     """The placement for this many jobs."""
     if devices is None:
         cpu = host.on_cpu()
-        return Placement(vmapped=not cpu, threads=min(jobs, host.cores()) if cpu else 1)
+        # A spare thread keeps the cores busy while another waits for the interpreter's lock.
+        return Placement(vmapped=not cpu, threads=min(jobs, host.cores() + 1) if cpu else 1)
     if not isinstance(devices, Sequence | np.ndarray) or not all(
         isinstance(device, jax.Device) for device in devices
     ):

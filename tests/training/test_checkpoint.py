@@ -52,7 +52,7 @@ def test_resuming_gives_the_same_bits(changes, tmp_path, monkeypatch):
 
 
 def test_resuming_in_the_middle_of_an_epoch(tmp_path, monkeypatch):
-    monkeypatch.setattr(batches, "_STRETCH_FLOPS", 2.5e6)
+    monkeypatch.setattr(batches, "_STRETCH_FLOPS", 1e7)
     interrupt_after(7, monkeypatch, checkpoint=tmp_path / "run")
     assert_same_run(fit(checkpoint=tmp_path / "run"), fit())
 

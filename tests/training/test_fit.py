@@ -127,7 +127,7 @@ def test_the_same_key_gives_the_same_bits(tmp_path, capsys):
 def test_epochs_in_pieces_equal_whole_ones(loss, monkeypatch):
     options = {"epochs": 3, "batch_size": 20, "validation": 0.25, "loss": loss}
     whole = jmlp.fit(KEY, DROPPING, X, Y, **options)
-    monkeypatch.setattr(batches, "_STRETCH_FLOPS", 4.5e7 if loss else 4.5e6)
+    monkeypatch.setattr(batches, "_STRETCH_FLOPS", 1.7e8 if loss else 1.7e7)
     assert_close_runs(whole, jmlp.fit(KEY, DROPPING, X, Y, **options))
 
 
