@@ -1,14 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint bench gallery
+.PHONY: demo test docs lint bench gallery
 
 demo: $(VENV)/has-sklearn
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/has-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not docs"
+
+docs: $(VENV)/has-dev
+	$(PYTEST) -m docs
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
