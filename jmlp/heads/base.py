@@ -45,8 +45,8 @@ class Head(Description):
     def initialize(self, key: Array, inputs: int) -> Params:
         """Fresh params for the output layer."""
         w = initializers.matrix(key, inputs, self.width, "lecun_normal")
-        # Predictions that start near the mean generalize better from small tables.
-        return {"w": w if self.labels else w / 4, "b": jnp.zeros(self.width)}
+        # Predictions that start near the mean, or near even odds, generalize better.
+        return {"w": w / 4, "b": jnp.zeros(self.width)}
 
     def apply(self, params: Params, x: Array) -> Array:
         """The raw outputs."""

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from jmlp import scaling
 from jmlp.description import Params
@@ -212,9 +213,7 @@ def _close(carry: Carry, rates: Rates, validates: bool) -> tuple[Carry, Array]:
     metrics = (carry.totals[:, :2] / carry.totals[:, 2:]).ravel()
     loss, _, val_loss, _ = metrics
     params = carry.state.params
-    finite = jnp.isfinite(loss)
-    for leaf in jax.tree.leaves(scaling.split(params)[0]):
-        finite &= jnp.isfinite(leaf).all()
+    finite = jnp.isfinite(ravel_pytree((loss, scaling.split(params)[0]))[0]).all()
     counts = finite & (status == Status.RUNNING)
     keep, best_loss = counts, carry.best_loss
     if validates:

@@ -15,7 +15,7 @@ from jmlp.model import Model
 from jmlp.params import weight_mask
 from jmlp.training.step import Optimizer
 
-_WARM_UP = 0.15  # the share of a cosine run over which the rate rises
+_WARM_UP = 0.05  # the share of a cosine run over which the rate rises
 _UNITS, _LEAST_UNITS = 400, 25  # hidden units at which Adam has its listed rate, and 4 times it
 
 
