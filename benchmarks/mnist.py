@@ -25,16 +25,18 @@ def ours(epochs, x, y, seed):
     return functools.partial(jmlp.predict_proba, jax.block_until_ready(params), LENET)
 
 
-def runs(fit, x, y, x_test, y_test):
+def runs(fit, x, y, x_test, y_test, seeds=SEEDS):
     """The seconds and the test accuracy of each seed."""
-    timings = [timed(fit, x, y, seed) for seed in range(SEEDS)]
+    timings = [timed(fit, x, y, seed) for seed in range(seeds)]
     right = [np.mean(np.argmax(predictor(x_test), -1) == y_test) for _, predictor in timings]
     return [seconds for seconds, _ in timings], right
 
 
 def defaults(*data) -> None:
-    seconds, right = runs(functools.partial(ours, 2), *data)
-    print(f"After 2 epochs: median {np.median(right):.2%} of", *(f"{each:.2%}" for each in right))
+    seconds, right = runs(functools.partial(ours, 2), *data, seeds=20)
+    for some in right[:SEEDS], right:
+        spread = f"median {np.median(some):.2%}, from {min(some):.2%} to {max(some):.2%}"
+        print(f"After 2 epochs, over {len(some)} seeds: {spread}")
     print(f"The first call took {seconds[0]:.2f} s, and the fastest {min(seconds):.2f} s")
 
 
@@ -56,12 +58,15 @@ def time_to_goal(x, y, x_test, y_test) -> None:
 
 
 def lowest_error(x, y, x_test, y_test) -> None:
-    hidden = [layers.Dense(1024), layers.Dropout(0.3)] * 2
-    model = jmlp.Model(784, [layers.Dropout(0.3), *hidden], heads.Categorical(10, smoothing=0.1))
-    recipe = {"epochs": 150, "batch_size": 256, "optimizer": "adamw", "standardize": False}
-    seconds, result = timed(jmlp.fit, jax.random.key(0), model, x / 255, y, **recipe)
-    wrong = np.mean(jmlp.predict(result.params, model, x_test / 255) != y_test)
-    print(f"Error {wrong:.2%} after {seconds:.0f} s")
+    hidden = [layers.Maxout(240, pieces=3), layers.Dropout(0.2)] * 2
+    model = jmlp.Model(784, [layers.Dropout(0.4), *hidden], heads.Categorical(10, smoothing=0.1))
+    recipe = {"epochs": 100, "batch_size": 256, "optimizer": "adamw", "learning_rate": 0.002}
+    recipe |= {"standardize": False, "progress": False}
+    x, x_test = ((pixels - x.mean(axis=0)) / 255 for pixels in (x, x_test))
+    for seed in range(3):
+        seconds, result = timed(jmlp.fit, jax.random.key(seed), model, x, y, **recipe)
+        wrong = np.mean(jmlp.predict(result.params, model, x_test) != y_test)
+        print(f"Seed {seed}: error {wrong:.2%} after {seconds:.0f} s")
 
 
 if __name__ == "__main__":

@@ -148,7 +148,7 @@ class TableMLP(BaseEstimator):  # type: ignore[misc]
         size = min(size, rows)
         if self.max_iter is not None:
             return size, checks.whole("max_iter", self.max_iter)
-        return size, int(np.clip(_STEPS * size // rows, 30, 100))
+        return size, int(np.clip(_STEPS * size // rows, 30, 60))
 
     def _network(self, features: int, head: Head) -> jmlp.Model:
         sizes = self.hidden_layer_sizes
