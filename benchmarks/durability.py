@@ -14,7 +14,7 @@ import numpy as np
 import optax
 
 import jmlp
-from benchmarks.timing import best_times, timed, watch_memory
+from benchmarks.timing import timed, watch_memory
 from benchmarks.workloads import FIT
 from jmlp import heads
 from jmlp.storage import container
@@ -66,12 +66,20 @@ def kills(folder: Path) -> None:
 
 
 def cost(folder: Path) -> None:
-    paths, save, spent = (folder / f"run{i}" for i in range(99)), checkpoint.Checkpoint.save, []
-    plain, saving = best_times(train, lambda: train(next(paths)), rounds=2)
-    checkpoint.Checkpoint.save = lambda *arguments: spent.append(timed(save, *arguments)[0])
-    whole, _ = timed(train, next(paths))
-    print(f"Without checkpoints {plain:.2f} s, with them {saving:.2f} s.")
-    print(f"{len(spent)} writes took {sum(spent) / whole:.2%} of a run.")
+    """Clocks the checkpoint's own calls, since two whole runs differ by more than they take."""
+    spent = []
+
+    def clocked(method):
+        return lambda *arguments: spent.append(timed(method, *arguments)[0])
+
+    for name in "__init__", "save":
+        setattr(checkpoint.Checkpoint, name, clocked(getattr(checkpoint.Checkpoint, name)))
+    whole, _ = timed(train, folder / "run")
+    identifying, *writes = np.array(spent) / whole
+    print(
+        f"Of a run of {whole:.1f} s, identifying the call took {identifying:.2%}, and "
+        f"{len(writes)} writes took {sum(writes):.2%}."
+    )
 
 
 def refusals(folder: Path) -> None:

@@ -29,7 +29,24 @@ class _Walk(NamedTuple):
     value: Array
     best: Array
     least: Array
-    log_step: Array
+    step_size: Array
+
+
+class _Move(NamedTuple):
+    """A symmetric move of one to all coordinates, over a wide range of lengths."""
+
+    choice_key: Array
+    noise_key: Array
+    coordinate: Array  # moves for certain
+    share: Array  # of the others that move too
+    length: Array
+    allowance: Array  # the rise that is accepted, in temperatures
+
+    def offset(self, unit: Array) -> Array:
+        chosen = randomness.uniform(self.choice_key, unit.shape) < self.share
+        chosen |= jnp.arange(unit.size) == self.coordinate
+        noise = 4 * randomness.uniform(self.noise_key, unit.shape) - 2
+        return jnp.where(chosen, noise * unit * self.length, 0).astype(unit.dtype)
 
 
 def anneal(
@@ -106,46 +123,47 @@ def _anneal(
     first = evaluate(start)
     probe_key, walk_key = (subkey(randomness.key_of(seed), stream) for stream in range(2))
     if heat is None:
-        tried = jax.lax.map(
-            lambda i: evaluate(start + _move(subkey(probe_key, i), unit)), jnp.arange(_PROBES)
-        )
+        probes = _plan_moves(probe_key, _PROBES, unit.size)
+        tried = jax.lax.map(lambda move: evaluate(start + move.offset(unit)), probes)
         heat = _typical(jnp.abs(tried - first), otherwise=_typical(jnp.abs(tried), otherwise=1.0))
 
-    def advance(walk: _Walk, step: Array) -> tuple[_Walk, Array]:
-        key = subkey(walk_key, step)
+    def advance(walk: _Walk, planned: tuple[Array, _Move]) -> tuple[_Walk, Array]:
+        step, move = planned
         temperature = heat * cooling(step / steps)
         walk = jax.tree.map(
             functools.partial(jnp.where, step % max(_LEAST_STAGE, steps // _STAGES) == 0),
             walk._replace(point=walk.best, value=walk.least),
             walk,
         )
-        point = walk.point + (jnp.exp(walk.log_step) * _move(key, unit)).astype(start.dtype)
+        point = walk.point + (walk.step_size * move.offset(unit)).astype(start.dtype)
         value = evaluate(point)
-        allowed = -temperature * jnp.log1p(-randomness.uniform(subkey(key, 3), ()))
-        accept = value <= walk.value + allowed
+        accept = value <= walk.value + temperature * move.allowance
         walk = _Walk(
             jnp.where(accept, point, walk.point),
             jnp.where(accept, value, walk.value),
             jnp.where(value < walk.least, point, walk.best),
             jnp.minimum(value, walk.least),
-            jnp.minimum(0, walk.log_step + _ADAPTATION * (accept - _ACCEPTANCE)),
+            jnp.clip(walk.step_size * (1 + _ADAPTATION * (accept - _ACCEPTANCE)), 1e-20, 1),
         )
         return walk, jnp.stack([walk.value, walk.least, temperature])
 
-    walk, rows = jax.lax.scan(
-        advance, _Walk(start, first, start, first, jnp.zeros(())), jnp.arange(steps)
-    )
+    plan = jnp.arange(steps), _plan_moves(walk_key, steps, unit.size)
+    walk, rows = jax.lax.scan(advance, _Walk(start, first, start, first, jnp.ones(())), plan)
     return tree(walk.best), dict(zip(("value", "best", "temperature"), rows.T, strict=True))
 
 
-def _move(key: Array, unit: Array) -> Array:
-    """A symmetric move of one to all coordinates, over a wide range of lengths."""
-    first, share, length = randomness.uniform(subkey(key, 0), (3,))
-    count = unit.size
-    chosen = randomness.uniform(subkey(key, 1), unit.shape) < float(count) ** -share - 1 / count
-    chosen |= jnp.arange(count) == (first * count).astype(int)
-    noise = randomness.normal(subkey(key, 2), unit.shape)
-    return jnp.asarray(chosen * noise * unit * 10 * 1000**-length, unit.dtype)
+def _plan_moves(key: Array, count: int, size: int) -> _Move:
+    """Drawn ahead, since inside the loop XLA would redo all this for every coordinate."""
+    coordinate, share, length, luck = randomness.uniform(subkey(key, 0), (4, count))
+    keys = jax.vmap(subkey, (None, 0))
+    return _Move(
+        keys(subkey(key, 1), jnp.arange(count)),
+        keys(subkey(key, 2), jnp.arange(count)),
+        (coordinate * size).astype(int),
+        float(size) ** -share - 1 / size,
+        10 * 1000**-length,
+        -jnp.log1p(-luck),
+    )
 
 
 def _typical(values: Array, otherwise: Any) -> Array:

@@ -7,7 +7,7 @@ import keras
 from benchmarks.contenders.base import Contender
 from benchmarks.workloads import LEARNING_RATE
 
-STEPS_PER_EXECUTION = 8  # the fastest of 1, 8 and 32, or level with it
+STEPS_PER_EXECUTION = 64  # the fastest of 8, 32, 64 and 256, or near it
 
 
 class Keras(Contender):
@@ -23,7 +23,8 @@ class Keras(Contender):
         loss = keras.losses.SparseCategoricalCrossentropy(True) if w.classifies else "mse"
         optimizer = keras.optimizers.Adam(LEARNING_RATE)
         optimizer.build(model.trainable_variables)
-        model.compile(optimizer, loss, steps_per_execution=STEPS_PER_EXECUTION, jit_compile=True)
+        steps = min(STEPS_PER_EXECUTION, w.rows // w.batch)
+        model.compile(optimizer, loss, steps_per_execution=steps, jit_compile=True)
         return model, [(v, v.numpy()) for v in model.weights + optimizer.variables]
 
     def fit(self, x, y, seed):

@@ -1,5 +1,6 @@
 """Heads that learn a density over real targets."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -77,7 +78,9 @@ class Mixture(_Density):
         return jax.nn.log_softmax(logits), *_normals(rest.reshape(*logits.shape, 2 * (self.d or 1)))
 
     def _average(self, log_weights: Array, values: Array) -> Array:
-        return self._targets(jnp.sum(jnp.exp(log_weights)[..., None] * values, axis=-2))
+        # On a CPU, XLA's reduction over so short an axis takes longer than all the rest.
+        parts = jnp.unstack(jnp.exp(log_weights)[..., None] * values, axis=-2)
+        return self._targets(functools.reduce(jnp.add, parts))
 
     def predict(self, outputs: Array) -> Array:
         log_weights, mean, _ = self.parts(outputs)
