@@ -16,7 +16,7 @@ def main():
     _, ax = plt.subplots(figsize=(7, 4), layout="constrained")
     for name in NAMES:
         losses = jmlp.fit(jax.random.key(0), model, x, y, optimizer=name, epochs=30).history["loss"]
-        print(f"{name:9} {losses[-1]:.4f}")
+        print(f"{name:9} {losses[-1]:.2g}")
         ax.semilogy(losses, label=name, linestyle="--" if name in ("nag", "nadam") else "-")
     ax.set(xlabel="epoch", ylabel="training loss")
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1))

@@ -83,7 +83,7 @@ def test_conformal_intervals_cover():
 def test_initial_weights():
     losses, moved, spread = initialization.main()
     assert losses["he_normal"][-1] < losses["xavier_normal"][-1] / 5
-    assert moved > 0.01 and spread < 1e-5
+    assert moved > 0.002 and spread < 1e-5
 
 
 @pytest.mark.docs

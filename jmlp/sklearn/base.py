@@ -1,5 +1,6 @@
 """What the two estimators share: the network, its defaults, and the call to `fit`."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -34,25 +35,27 @@ class HeldOut(NamedTuple):
     weight: HostArray
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class TableMLP(BaseEstimator):  # type: ignore[misc]
     """A bagged ensemble of networks over an encoded table."""
 
-    hidden_layer_sizes: Any
-    activation: Any
-    solver: Any
-    alpha: float
-    batch_size: Any
-    learning_rate_init: float
-    max_iter: int | None
-    dropout: float
-    n_members: int
-    embed_numbers: bool
-    early_stopping: bool
-    validation_fraction: float
-    n_iter_no_change: int | None
-    shuffle: bool
-    random_state: Any
-    verbose: bool
+    hidden_layer_sizes: Any = (192, 192, 192)
+    activation: Any = "relu"
+    _: dataclasses.KW_ONLY
+    solver: str = "adamw"
+    alpha: float = 0.0
+    batch_size: int | str = "auto"
+    learning_rate_init: float = 0.003
+    max_iter: int | None = None
+    dropout: float = 0.1
+    n_members: int = 6
+    embed_numbers: bool = True
+    early_stopping: bool = True
+    validation_fraction: float = 0.15
+    n_iter_no_change: int | None = None
+    shuffle: bool = True
+    random_state: Any = None
+    verbose: bool = False
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

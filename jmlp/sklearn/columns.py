@@ -10,13 +10,14 @@ import pandas as pd
 
 from jmlp.checks import HostArray
 
-Kind = Literal["number", "date", "category"]
+Kind = Literal["number", "date", "category", "code"]  # a code is a category such as "007"
 
 MISSING = ""  # the category of a missing value
 _NUMBERS = {"boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float"}
 _DURATIONS = {"timedelta", "timedelta64"}
 _DATES = {"date", "datetime", "datetime64", "period"}
 _FEW = 20  # whole numbers written as text are codes, up to this many distinct ones
+_FORMATTED = r"[-+$€£¥ ]*(\d+(,\d+)*(\.\d+)?|\d+(\.\d{3})+,\d+) ?[%€]?"
 
 
 @contextlib.contextmanager
@@ -54,6 +55,14 @@ def _kind_of_text(distinct: pd.Series) -> Kind:
         and (len(distinct) > _FEW or distinct.str.contains(".", regex=False).any())
     ):
         return "number"
+    if padded and distinct.str.isdecimal().all() and distinct.str.lstrip("0").is_unique:
+        return "code"
+    formatted = distinct.str.fullmatch(_FORMATTED)
+    if formatted.sum() > _FEW and formatted.mean() > 0.9 and (formatted & ~numeric).any():
+        raise ValueError(
+            f"numbers such as {distinct[formatted & ~numeric].iloc[0]!r} have a unit or a comma. "
+            "Remove any unit, and read them with thousands=',' or decimal=','."
+        )
     if not padded and numeric.sum() > _FEW and numeric.mean() > 0.9:
         raise ValueError(
             f"it holds numbers, but also {distinct[~numeric].iloc[0]!r}. Convert it with "
@@ -81,10 +90,13 @@ def _as_text(column: pd.Series) -> HostArray:
     return np.array([*map(text, distinct), MISSING], object)[codes]  # type: ignore[no-any-return]
 
 
-def as_categories(column: pd.Series) -> HostArray:
-    """Strings, with `MISSING` for missing values."""
+def as_categories(column: pd.Series, kind: Kind) -> HostArray:
+    """Strings, with `MISSING` for missing values. Codes lose their zeros, as they do in files."""
     with _blaming(column):
-        return _as_text(column)
+        text = _as_text(column)
+        if kind == "code":
+            text = pd.Series(text).str.replace(r"^0+\B", "", regex=True).to_numpy(object)
+        return text
 
 
 def as_numbers(column: pd.Series) -> HostArray:

@@ -75,8 +75,8 @@ class TableEncoder:
     def _read(self, frame: pd.DataFrame) -> tuple[HostArray, HostArray]:
         numbers, text = [], []
         for kind, (_, column) in zip(self.kinds, frame.items(), strict=True):
-            if kind == "category":
-                text.append(columns.as_categories(column))
+            if kind in ("category", "code"):
+                text.append(columns.as_categories(column, kind))
             else:
                 numbers += (
                     columns.as_dates(column) if kind == "date" else [columns.as_numbers(column)]

@@ -1,7 +1,7 @@
 """`MLPClassifier` and `MLPRegressor`."""
 
+import dataclasses
 import functools
-from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ import jmlp
 from jmlp import checks, heads
 from jmlp.checks import HostArray
 from jmlp.sklearn.base import HeldOut, TableMLP
+from jmlp.training.columns import Columns, extremes
 
 _HEADS: dict[str, Any] = {
     "squared_error": heads.Mean,
@@ -40,6 +41,7 @@ def _weights(weight: Any) -> HostArray | None:
     return None if weight is None else checks.host_array("sample_weight", weight)
 
 
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class MLPClassifier(ClassifierMixin, TableMLP):  # type: ignore[misc]
     """A classifier for raw tables: binary, multi-class or multi-label.
 
@@ -51,28 +53,7 @@ class MLPClassifier(ClassifierMixin, TableMLP):  # type: ignore[misc]
         history_: `fit`'s history, with a row for each member.
     """
 
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int] = (192, 192, 192),
-        activation: Any = "relu",
-        *,
-        solver: str = "adamw",
-        alpha: float = 0.0,
-        batch_size: int | str = "auto",
-        learning_rate_init: float = 0.003,
-        max_iter: int | None = None,
-        dropout: float = 0.1,
-        n_members: int = 6,
-        embed_numbers: bool = True,
-        early_stopping: bool = True,
-        validation_fraction: float = 0.15,
-        n_iter_no_change: int | None = None,
-        shuffle: bool = True,
-        random_state: Any = None,
-        verbose: bool = False,
-        class_weight: Any = None,
-    ) -> None:
-        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+    class_weight: Any = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -150,6 +131,7 @@ def _labels(y: Any) -> HostArray:
     return np.array(labels.tolist()) if nullable else labels
 
 
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class MLPRegressor(RegressorMixin, TableMLP):  # type: ignore[misc]
     """A regressor for raw tables, with one target or several.
 
@@ -160,28 +142,7 @@ class MLPRegressor(RegressorMixin, TableMLP):  # type: ignore[misc]
         history_: `fit`'s history, with a row for each member.
     """
 
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int] = (192, 192, 192),
-        activation: Any = "relu",
-        *,
-        solver: str = "adamw",
-        alpha: float = 0.0,
-        batch_size: int | str = "auto",
-        learning_rate_init: float = 0.003,
-        max_iter: int | None = None,
-        dropout: float = 0.1,
-        n_members: int = 6,
-        embed_numbers: bool = True,
-        early_stopping: bool = True,
-        validation_fraction: float = 0.15,
-        n_iter_no_change: int | None = None,
-        shuffle: bool = True,
-        random_state: Any = None,
-        verbose: bool = False,
-        loss: str = "squared_error",
-    ) -> None:
-        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+    loss: str = "squared_error"
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -199,8 +160,12 @@ class MLPRegressor(RegressorMixin, TableMLP):  # type: ignore[misc]
         if sample_weight is not None and (weighty := np.ravel(sample_weight) > 0).any():
             counted = y[weighty] if len(weighty) == len(y) else y
         # In float64 here, so that targets with a huge offset keep their detail.
-        self._shift, spread = counted.mean(axis=0), counted.std(axis=0)
-        self._scale = np.where(spread > 0, spread, 1e-6 * np.abs(self._shift) + 1e-30)
+        counted = counted.reshape(len(counted), -1)
+        moments = Columns(counted, None, extremes(counted)).moments
+        self._shift, spread = np.reshape(moments, (2, *y.shape[1:]))
+        self._scale = np.where(
+            spread > 1e-14 * np.abs(self._shift), spread, 1e-6 * np.abs(self._shift) + 1e-30
+        )
         targets = (y - self._shift) / self._scale
         if y_val is not None:
             y_val = (head.read_targets(_numbers(y_val), (len(y_val),)) - self._shift) / self._scale

@@ -63,7 +63,8 @@ class Columns:
         return tame
 
     @functools.cached_property
-    def _moments(self) -> tuple[HostArray, HostArray]:
+    def moments(self) -> tuple[HostArray, HostArray]:
+        """Each column's mean and deviation, without its wild cells."""
         weight = self.weight * self._tame if self.wild else self.weight[None]
         weight = weight / weight.sum(axis=1, keepdims=True)
         mean = np.vecdot(self.values, weight)
@@ -71,7 +72,7 @@ class Columns:
 
     def affine(self, *, inputs: bool) -> Params:
         """The shift and scale that standardize the columns, leaving wild cells out of account."""
-        shift, scale = self._moments
+        shift, scale = self.moments
         span = np.ptp(self.limits, axis=0)
         if inputs:
             # By its deviation alone, a column that is nearly always 0 would be huge when it is not.
@@ -94,7 +95,7 @@ class Columns:
             return
         errors = np.abs(self.values - self.values.astype(dtype))
         error = errors.max(axis=1, where=self._tame, initial=0)
-        shift, spread = self._moments
+        shift, spread = self.moments
         whole = self.exact.dtype.kind in "iu"
         span = np.ptp(self.limits, axis=0)
         varies = np.ptp(self.exact, axis=1) > 0 if whole else span > _ROUNDING * np.abs(shift)

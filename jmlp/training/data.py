@@ -51,6 +51,7 @@ class Table:
     ) -> None:
         self.names = {"x": "x" + suffix, "y": "y" + suffix}
         self.labels = model.head.labels
+        self.header = list(getattr(x, "columns", ()))
         self.x = checks.host_array(self.names["x"], x)
         if not self.x.size:
             raise ValueError(f"x{suffix} has no rows, or no columns: its shape is {self.x.shape}.")

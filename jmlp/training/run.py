@@ -69,9 +69,8 @@ class Run:
             notes["seen"] += 1
             answer = callback(self._result(None))  # type: ignore[misc]
             # Only a boolean stops: a callback that logs may happen to return a count.
-            notes["stop"] = answer is True or bool(
-                getattr(answer, "dtype", 0) == np.bool_ and answer
-            )
+            boolean = isinstance(answer, bool) or getattr(answer, "dtype", None) == np.bool_
+            notes["stop"] = bool(boolean and np.all(answer))
 
     def _marks(self) -> Any:
         return np.concatenate([group.now.marks for group in self.groups])

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jmlp import functional
 from jmlp.chunks import by_rows
 from jmlp.description import Params
 from jmlp.ensembles import AnyModel
@@ -19,13 +20,18 @@ def in_user_units(head: Head) -> bool:
     return head.labels or head.defines("log_prob") or head.defines("error")
 
 
-@jax.jit
-def _row_losses(params: Params, model: AnyModel, x: Array, y: Array, _: None) -> Array:
+_errors = jax.jit(lambda head, prediction, y: head.error(prediction, y))
+_losses = jax.jit(lambda params, model, x, y, key: model.row_losses(params, x, y, key))
+
+
+def _row_losses(params: Params, model: AnyModel, x: Any, y: Any) -> Any:
     if model.head.defines("log_prob"):
-        return -model.log_prob(params, x, y)
-    if model.head.defines("error"):
-        return model.head.error(model.predict(params, x, None), y)
-    return model.row_losses(params, x, y, None)
+        return -np.asarray(functional.log_prob(params, model, x, y))
+    if not model.head.defines("error"):
+        return by_rows(_losses, params, model, x, y)
+    prediction = np.asarray(functional.predict(params, model, x), np.float64)
+    with jax.enable_x64(True):  # squares of targets near 1e20 or 1e-20 are beyond float32
+        return _errors(model.head, prediction, np.asarray(y, np.float64))
 
 
 def held_out_loss(
@@ -33,7 +39,7 @@ def held_out_loss(
 ) -> float:
     """The mean loss over the rows. For a user's own `loss`, its value as it stands."""
     if loss is None:
-        losses = np.asarray(by_rows(_row_losses, params, model, x, y), np.float64)
+        losses = np.asarray(_row_losses(params, model, x, y), np.float64)
         return float(np.average(losses, weights=weight))
 
     def own(params: Params) -> Array:

@@ -25,6 +25,8 @@ def validation_split(
             raise ValueError("validation must be a fraction or a pair (x_val, y_val).")
         x, y = validation
         held_out = Table(model, x, y, None, own_loss=table.own_loss, suffix="_val")
+        if held_out.header != table.header and set(held_out.header) == set(table.header):
+            raise ValueError("x_val has the columns of x in another order. Use x_val[x.columns].")
         return Rows(table, index), Rows(held_out)
     share = checks.number("validation", validation, 0, 1)
     strata = _strata(seed, table, index)

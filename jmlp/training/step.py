@@ -15,6 +15,7 @@ from jmlp.ensembles import AnyModel, Ensemble
 from jmlp.model import Model
 from jmlp.params import check_model, check_params, squared_weights
 from jmlp.randomness import Stream, branch, key_of, member_seed, seed_of
+from jmlp.training.own_loss import checked_value
 
 Loss = Callable[..., Array]
 Optimizer = Any  # an optax.GradientTransformation
@@ -110,9 +111,7 @@ def batch_loss(params: Params, model: Model, loss: Loss | None, batch: Batch, ke
         outputs = model.forward(params, batch.x, key)
         value = functional.mean_loss(model.score(params, outputs, batch.y), batch.counted)
         return Seen(value, Partial(jnp.asarray, outputs))
-    value = jnp.asarray(loss(params, model, batch.x, batch.y, key=key))
-    if value.shape:
-        raise ValueError(f"loss must return one number, got shape {value.shape}. Take the mean.")
+    value = checked_value(lambda y: loss(params, model, batch.x, y, key=key), batch.y)
     return Seen(value, Partial(Model.forward, model, params, batch.x, key))
 
 

@@ -79,3 +79,15 @@ def test_many_distinct_values_take_one_column_and_a_bounded_table():
 def test_what_cannot_be_used_is_named(values, message):
     with pytest.raises((TypeError, ValueError), match=f"Column 'odd' cannot be used.*{message}"):
         encode(pd.DataFrame({"fine": range(30), "odd": values}))
+
+
+@pytest.mark.parametrize("form", ["{:,.0f}", "${:,.2f}", "{:.1f}%", "0,{:.0f}"])
+def test_formatted_numbers_are_not_taken_for_ids(form):
+    frame = pd.DataFrame({"price": [form.format(n) for n in np.linspace(100, 9000, 50)]})
+    with pytest.raises(ValueError, match=r"'price'.*a unit or a comma"):
+        TableEncoder(frame)
+
+
+def test_padded_codes_match_the_integers_that_a_file_reader_makes_of_them():
+    encoder = TableEncoder(pd.DataFrame({"zone": ["00", "01", "10"]}))
+    np.testing.assert_array_equal(encoder.transform(pd.DataFrame({"zone": [0, 1, 10]})), np.eye(3))

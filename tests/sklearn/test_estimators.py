@@ -123,3 +123,8 @@ def test_lbfgs_fits_a_small_table():
 def test_missing_targets_are_named():
     with pytest.raises(ValueError, match="y is NaN or missing at row 1"):
         classifier().fit([[0], [1], [2]], ["a", None, "b"])
+
+
+def test_absolute_error_resists_a_wild_target():
+    y = np.where(np.arange(2000) == 0, 1e9, SIGNAL)
+    assert regressor(loss="absolute_error").fit(TRAIN, y).score(TEST, TEST_SIGNAL) > 0.9

@@ -190,3 +190,9 @@ class TestAboveTheResidentSize:
         first, second = seen[:5003], seen[5003:]
         assert sorted(first) == sorted(second) == list(range(5003))
         assert len(set(first[:1000]) & set(second[:1000])) < 500
+
+
+def test_validation_columns_in_another_order_are_refused():
+    frame = pd.DataFrame(X, columns=list("abc"))
+    with pytest.raises(ValueError, match="another order"):
+        fit(frame, validation=(frame[["c", "b", "a"]], Y))

@@ -250,3 +250,21 @@ def test_bad_options(options, message):
 def test_a_network_too_large_is_refused_with_its_size():
     with pytest.raises(ValueError, match=r"parameters.* GB"):
         jmlp.fit(KEY, jmlp.mlp(3, [10**6, 10**6], heads.Mean()), X, Y)
+
+
+@pytest.mark.parametrize(("function", "y"), [(jmlp.predict, Y[:, None]), (jmlp.forward, Y)])
+def test_an_own_loss_that_broadcasts_its_targets_is_refused(function, y):
+    def loss(params, model, x, y, *, key):
+        return optax.losses.huber_loss(function(params, model, x) - y).mean()
+
+    with pytest.raises(ValueError, match="compares each row with every target"):
+        jmlp.fit(KEY, REGRESSOR, X, y, loss=loss, batch_size=16)
+
+
+def test_an_own_loss_may_compare_all_pairs_of_rows():
+    def ranking(params, model, x, y, *, key):
+        scores = jmlp.predict(params, model, x)
+        return jnp.mean(jax.nn.softplus(jnp.sign(y[:, None] - y) * (scores - scores[:, None])))
+
+    params = jmlp.fit(KEY, REGRESSOR, X, Y, loss=ranking, epochs=30).params
+    assert np.corrcoef(jmlp.predict(params, REGRESSOR, X), Y)[0, 1] > 0.9

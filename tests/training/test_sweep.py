@@ -76,3 +76,11 @@ def test_a_grid_over_models_with_early_stopping():
 def test_bad_grids(grid, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         sweep(grid, **options)
+
+
+@pytest.mark.parametrize("unit", [1e-24, 1e20])
+def test_ranks_targets_whose_squares_are_beyond_float32(unit):
+    grid = {"learning_rate": [1e-6, 1e-2]}
+    study = jmlp.sweep(KEY, REGRESSOR, X, Y * unit, grid, folds=2, epochs=20)
+    assert study.best == {"learning_rate": 1e-2}
+    assert study.ranking[1]["score"] == pytest.approx(np.var(Y).item() * unit**2, rel=0.5, abs=0)
