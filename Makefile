@@ -3,16 +3,16 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test docs lint bench gallery
+.PHONY: demo test test-slow lint bench gallery
 
 demo: $(VENV)/has-sklearn
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/has-dev
-	$(PYTEST) -m "not docs"
+	$(PYTEST) -m "not slow"
 
-docs: $(VENV)/has-dev
-	$(PYTEST) -m docs
+test-slow: $(VENV)/has-dev
+	$(PYTEST) -m slow
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

@@ -59,6 +59,7 @@ def test_a_step_of_backpropagation():
     assert result.stopped == "target_loss"
 
 
+@pytest.mark.slow
 def test_what_heads_learn():
     offsets, gap, between = what_heads_learn.main()
     assert offsets == pytest.approx({"Mean": 1, "Median": np.log(2)}, abs=0.05)
@@ -79,14 +80,14 @@ def test_conformal_intervals_cover():
     assert error_bars.main()["conformal"] == pytest.approx(0.9, abs=0.025)
 
 
-@pytest.mark.docs
+@pytest.mark.slow
 def test_initial_weights():
     losses, moved, spread = initialization.main()
     assert losses["he_normal"][-1] < losses["xavier_normal"][-1] / 5
     assert moved > 0.002 and spread < 1e-5
 
 
-@pytest.mark.docs
+@pytest.mark.slow
 def test_the_poisson_problem():
     assert poisson.main() < 1e-5
 

@@ -107,6 +107,7 @@ def test_several_targets_with_a_validation_set_of_ones_own():
     assert estimator.score(TEST, labels_val) > 0.9
 
 
+@pytest.mark.slow
 def test_a_parallel_grid_search_over_a_pipeline():
     pipeline = make_pipeline(FunctionTransformer(), regressor(max_iter=20))
     grid = {"mlpregressor__learning_rate_init": [1e-6, 1e-2]}
