@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--workloads", nargs="+", metavar="NAME", help="only these")
     parser.add_argument("--random", type=int, metavar="SEED", help="also fit five random shapes")
-    parser.add_argument("--rounds", type=int, default=15, help="warm runs; the best one counts")
+    parser.add_argument("--rounds", type=int, default=7, help="warm runs; the best one counts")
     parser.add_argument("--out", type=Path, default=Path("results"), help="for the JSON and plot")
     options = parser.parse_args()
     os.environ["KERAS_BACKEND"] = "jax"
