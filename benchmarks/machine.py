@@ -1,6 +1,7 @@
 """The hardware and versions behind a measurement, and the machine's own limits."""
 
 import contextlib
+import os
 import platform
 import subprocess
 import sys
@@ -45,5 +46,6 @@ def import_seconds() -> dict[str, float]:
     """Of a new interpreter that imports jmlp, and of one that imports what jmlp stands on."""
     imports = ["jmlp", "jax, optax, chex"]
     commands = [[sys.executable, "-c", f"import {names}"] for names in imports]
-    times = best_times(*(lambda c=c: subprocess.run(c, check=True) for c in commands))
+    cached = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # as in any installed package
+    times = best_times(*(lambda c=c: subprocess.run(c, check=True, env=cached) for c in commands))
     return dict(zip(imports, times, strict=True))

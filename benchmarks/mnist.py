@@ -17,7 +17,7 @@ from jmlp import heads, layers
 LENET = jmlp.mlp(784, [300, 100], heads.Categorical(10))
 SEEDS, GOAL, MOST_EPOCHS = 5, 0.98, 20
 # The peers use Adam's default rate. Only scikit-learn has a default batch; 120 divides the rows.
-BATCHES = {"Expert JAX": 120, "JAX loop": 120, "PyTorch": 120, "scikit-learn": 200}
+BATCHES = {"JAX loop": 120, "Expert JAX": 120, "PyTorch": 120, "scikit-learn": 200}
 
 
 def ours(epochs, x, y, seed):
@@ -41,9 +41,12 @@ def defaults(*data) -> None:
 
 
 def time_to_goal(x, y, x_test, y_test) -> None:
-    """The warm time of the fewest epochs at which the median seed reaches the goal."""
+    """The warm time of the fewest epochs at which the median seed reaches the goal.
+
+    A peer is stopped short once it has taken longer than another peer needed.
+    """
     scaled = x / np.float32(255), y.astype(np.int32), x_test / np.float32(255), y_test
-    rows = []
+    rows, to_beat = [], np.inf
     for name in [contenders.OURS, *filter(contenders.installed, BATCHES)]:
         for epochs in range(1, MOST_EPOCHS + 1):
             if name == contenders.OURS:
@@ -51,8 +54,10 @@ def time_to_goal(x, y, x_test, y_test) -> None:
             else:
                 w = Workload("MNIST", tuple(LENET.widths), len(x), epochs, BATCHES[name])
                 seconds, right = runs(contenders.build(name, w).fit, *scaled)
-            if np.median(right) >= GOAL:
+            if np.median(right) >= GOAL or min(seconds) > to_beat:
                 break
+        if name != contenders.OURS and np.median(right) >= GOAL:
+            to_beat = min(to_beat, *seconds)
         rows.append([name, epochs, f"{np.median(right):.2%}", f"{min(seconds):.2f}"])
     print(table(["Library", "Epochs", "Median accuracy", "Warm s"], rows))
 

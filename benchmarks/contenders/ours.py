@@ -10,6 +10,11 @@ from benchmarks.workloads import LEARNING_RATE
 from jmlp import heads
 
 
+@jax.jit
+def _start(key, model):
+    return jmlp.init_state(key, jmlp.init(key, model), OPTIMIZER)
+
+
 class Jmlp(Contender):
     def __init__(self, w):
         super().__init__(w)
@@ -38,8 +43,7 @@ class Jmlp(Contender):
         return lambda x: np.asarray(jmlp.predict(params, self.model, x))
 
     def start(self, seed):
-        key = jax.random.key(seed)
-        return jmlp.init_state(key, jmlp.init(key, self.model), OPTIMIZER)
+        return _start(jax.random.key(seed), self.model)
 
     def step(self, state, x, y):
         return self._step(state, x, y)[0]
