@@ -99,7 +99,7 @@ class Columns:
         whole = self.exact.dtype.kind in "iu"
         span = np.ptp(self.limits, axis=0)
         varies = np.ptp(self.exact, axis=1) > 0 if whole else span > _ROUNDING * np.abs(shift)
-        blurred = error > 0.02 * np.where(spread > 0, spread, span)
+        blurred = error > 0.02 * np.where(spread > _ROUNDING * np.abs(shift), spread, span)
         blurred |= span < _ROUNDING * np.abs(shift)
         for column in np.flatnonzero(varies & blurred):
             raise ValueError(

@@ -196,3 +196,11 @@ def test_validation_columns_in_another_order_are_refused():
     frame = pd.DataFrame(X, columns=list("abc"))
     with pytest.raises(ValueError, match="another order"):
         fit(frame, validation=(frame[["c", "b", "a"]], Y))
+
+
+def test_a_centred_column_that_varies_in_one_row_only_is_accepted(rng):
+    """The sample behind the scaling misses most such rows, and then shows only rounding noise."""
+    x = np.eye(2000, 300)[rng.permutation(2000)] / 3 - 0.1
+    model = jmlp.mlp(300, [], heads.Mean())
+    scale = fit(x, x[:, 0], model, epochs=1).params["scaling"]["x"]["scale"]
+    assert 0.1 < scale.min() <= scale.max() < 1
