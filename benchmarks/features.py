@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from jmlp.training.data import Rows, Table
 
 import jmlp
 from benchmarks.contenders.ours import Jmlp
@@ -15,7 +16,6 @@ from benchmarks.report import table
 from benchmarks.timing import best_times
 from benchmarks.workloads import FIT
 from jmlp import diagnostics, heads, layers, perceptron
-from jmlp.training.data import Rows, Table
 from jmlp.training.optimizers import OPTIMIZERS
 
 KEY = jax.random.key(0)

@@ -5,6 +5,7 @@ from jmlp.annealing import anneal
 from jmlp.ensembles import Ensemble, ensemble
 from jmlp.functional import (
     forward,
+    hidden,
     init,
     log_prob,
     loss,
@@ -16,12 +17,14 @@ from jmlp.functional import (
     sample,
 )
 from jmlp.model import Model, mlp
-from jmlp.params import weight_mask
+from jmlp.params import combine, partition, weight_mask
+from jmlp.runtime.fit import fit
+from jmlp.runtime.sweep import Study, sweep
 from jmlp.storage import load, register, save
-from jmlp.training.fit import fit
+from jmlp.training.objective import Term
 from jmlp.training.result import Diverged, Interrupted, Result, best_member
 from jmlp.training.step import State, init_state, make_step
-from jmlp.training.sweep import Study, sweep
+from jmlp.training.train import train
 
 __all__ = [
     "Diverged",
@@ -31,13 +34,16 @@ __all__ = [
     "Result",
     "State",
     "Study",
+    "Term",
     "anneal",
     "best_member",
+    "combine",
     "diagnostics",
     "ensemble",
     "fit",
     "forward",
     "heads",
+    "hidden",
     "init",
     "init_state",
     "layers",
@@ -46,6 +52,7 @@ __all__ = [
     "loss",
     "make_step",
     "mlp",
+    "partition",
     "perceptron",
     "predict",
     "predict_interval",
@@ -56,5 +63,6 @@ __all__ = [
     "sample",
     "save",
     "sweep",
+    "train",
     "weight_mask",
 ]

@@ -10,6 +10,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jmlp import checks, randomness, scaling
+from jmlp.programs import Program
 from jmlp.randomness import subkey
 
 COOLING: dict[str, Callable[[Array], Array]] = {
@@ -78,10 +79,9 @@ def anneal(
     free, fixed = scaling.split(params) if isinstance(params, dict) else (params, {})
     if not jax.tree.leaves(free):
         raise ValueError(f"params has nothing to move: {params!r}.")
-    best, history = _anneal(
-        objective,
-        cooling if callable(cooling) else checks.named("cooling", cooling, COOLING),
-        checks.whole("steps", steps),
+    cool = cooling if callable(cooling) else checks.named("cooling", cooling, COOLING)
+    walk = functools.partial(_anneal, objective, cool, checks.whole("steps", steps))
+    best, history = Program(walk, own_code=True)(
         randomness.seed_of(key),
         free,
         fixed,
@@ -91,7 +91,6 @@ def anneal(
     return best, history
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _anneal(
     objective: Any,
     cooling: Any,

@@ -19,6 +19,18 @@ def float_dtype() -> np.dtype[Any]:
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
 
 
+def namespace(*arrays: Any) -> Any:
+    """`jax.numpy` if any of these is a JAX array, and else `numpy`."""
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def flag(name: str, value: Any) -> bool:
+    """`value` as True or False."""
+    if not isinstance(value, bool | np.bool_ | numbers.Integral) or value not in (0, 1):
+        raise TypeError(f"{name} must be True or False, got {value!r}.")
+    return bool(value)
+
+
 def whole(name: str, value: Any, least: int = 1) -> int:
     """`value` as an integer of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
@@ -86,14 +98,18 @@ def _is_real(kind: type) -> bool:
 
 
 def as_array(name: str, value: Any) -> Any:
-    """`value` ready for `jit`. Host data turns to floats here, as JAX would wrap large integers."""
+    """`value` ready for `jit`.
+
+    Host data turns to floats here, as JAX would wrap large integers. It is copied, as JAX may read
+    it after the call has returned.
+    """
     if isinstance(value, jax.Array):
         return value
     if isinstance(value, list | tuple) and any(
         isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)
     ):
         return jnp.asarray(value)
-    return host_array(name, value).astype(float_dtype(), copy=False)
+    return host_array(name, value).astype(float_dtype())
 
 
 def finite(name: str, array: HostArray) -> HostArray:
@@ -102,6 +118,18 @@ def finite(name: str, array: HostArray) -> HostArray:
         index = tuple(np.argwhere(~np.isfinite(array))[0])
         raise ValueError(f"{name} is {array[index]} at {cell(index)}, but must be finite.")
     return array
+
+
+def matrix(name: str, shape: tuple[int, ...], count: int) -> None:
+    """Checks that an array of this shape is `(rows, count)`, and not empty."""
+    if not math.prod(shape):
+        raise ValueError(f"{name} has no rows, or no columns: its shape is {shape}.")
+    features(name, shape, count)
+    if len(shape) != 2:
+        raise ValueError(
+            f"{name} has shape {shape}, but training needs (rows, features). "
+            f"Use {name}.reshape(-1, {count})."
+        )
 
 
 def features(name: str, shape: tuple[int, ...], count: int) -> None:

@@ -1,18 +1,18 @@
 """Runs a compiled function over any number of rows, in bounded memory and compilations."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from jmlp import checks, host
+from jmlp import checks, column_names, host
 from jmlp.description import Params
 from jmlp.ensembles import AnyModel
 from jmlp.params import check_model
-from jmlp.randomness import branch, seed_of
+from jmlp.programs import ModelFunction, is_traced
+from jmlp.randomness import seed_of, skip
 
 _CPU_CELLS = 2**18  # activations of one layer in a chunk: few enough to stay in cache
 _ACCELERATOR_CELLS = 2**25
@@ -25,47 +25,67 @@ def rows_per_chunk(model: AnyModel) -> int:
     return max(256, 1 << (cells // widest).bit_length() >> 1)
 
 
-def by_rows(
-    function: Callable[..., Any],
+def whole(
+    function: ModelFunction,
     params: Params,
     model: AnyModel,
     x: Any,
     y: Any = None,
     key: Array | None = None,
+    *more: Any,
 ) -> Any:
-    """`function(params, model, x, y, key)`, whose results have the rows on their leading axes.
+    """`function(params, model, x, y, seed, *more)` in one call."""
+    check_model(model)
+    host.refuse_forked()
+    x = checks.as_array("x", column_names.matched_to(params, x))
+    y = None if y is None else checks.as_array("y", y)
+    result = function(params, model, x, y, None if key is None else seed_of(key), *more)
+    return _detached(result, params)
+
+
+def by_rows(
+    function: ModelFunction,
+    params: Params,
+    model: AnyModel,
+    x: Any,
+    y: Any = None,
+    key: Array | None = None,
+    *more: Any,
+) -> Any:
+    """`whole`, in chunks, for a function whose results have the rows on their leading axes.
 
     Chunks are padded to a power of two, so a new number of rows seldom compiles anything. Under a
     JAX transformation it is one plain call.
     """
     check_model(model)
-    seed = None if key is None else seed_of(key)
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in _leaves(params, model, x, y, seed)):
-        return _whole(function, params, model, x, y, seed)
+    host.refuse_forked()
+    items = [item for a in (x, y) for item in (a if isinstance(a, list | tuple) else [a])]
+    if is_traced((params, model, key)) or any(isinstance(a, jax.core.Tracer) for a in items):
+        return whole(function, params, model, x, y, key, *more)
 
-    x = checks.host_array("x", x)
+    x = checks.host_array("x", column_names.matched_to(params, x))
     checks.features("x", x.shape, model.features)
     rows = x.shape[:-1]
     count = math.prod(rows)
     if y is not None:
         y = model.head.read_targets(checks.host_array("y", y), rows)
     if not rows or not count:
-        return _whole(function, params, model, x, y, seed)
+        return whole(function, params, model, x, y, key, *more)
     arrays = [None if a is None else a.reshape(count, *a.shape[len(rows) :]) for a in (x, y)]
     size = min(rows_per_chunk(model), 1 << (count - 1).bit_length())
-    if count > size:
-        params = jax.device_put(params)
+    on_device = jax.device_put(params) if count > size else params
+    compiled, seed = function.bind(model), None if key is None else seed_of(key)
 
     def compute(start: int) -> Any:
         chunk = [None if a is None else _padded(a[start : start + size], size) for a in arrays]
-        own = branch(np.asarray(seed), start) if start and seed is not None else seed
-        return function(params, model, *chunk, own)
+        own = skip(np.asarray(seed), start) if start and seed is not None else seed
+        return compiled(on_device, model, *chunk, own, *more)
 
     first, structure = jax.tree.flatten(compute(0))
-    if isinstance(first[0], jax.core.Tracer):  # constants inside someone's `jit`
-        return _whole(function, params, model, x, y, seed)
+    if is_traced(first):  # constants inside someone's `jit`
+        return whole(function, params, model, x, y, key, *more)
     if rows == (size,):
-        return jax.tree.unflatten(structure, first)
+        return _detached(jax.tree.unflatten(structure, first), params)
     results = [host.shareable((count, *part.shape[1:]), part.dtype) for part in first]
 
     def store(start: int, parts: Any) -> None:
@@ -78,18 +98,14 @@ def by_rows(
     return jax.tree.unflatten(structure, jax.device_put(shaped))
 
 
-def _leaves(params: Params, model: AnyModel, *arrays: Any) -> list[Any]:
-    shallow = [item for a in arrays for item in (a if isinstance(a, list | tuple) else [a])]
-    return jax.tree.leaves((params, model)) + shallow
-
-
-def _whole(function: Callable[..., Any], params: Any, model: Any, x: Any, y: Any, seed: Any) -> Any:
-    y = None if y is None else checks.as_array("y", y)
-    return function(params, model, checks.as_array("x", x), y, seed)
+def _detached(result: Any, params: Params) -> Any:
+    """Waits for `result` if it is computed from NumPy params, which the caller may change next."""
+    if np.ndarray in map(type, jax.tree.leaves(params)) and not is_traced(result):
+        jax.block_until_ready(result)
+    return result
 
 
 def _padded(part: checks.HostArray, size: int) -> checks.HostArray:
     chunk = host.shareable((size, *part.shape[1:]), checks.float_dtype())
     chunk[: len(part)] = part
-    chunk[len(part) :] = 0
     return chunk

@@ -13,7 +13,7 @@ import jax.extend.core
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from jmlp.randomness import is_key
+from jmlp.randomness import without_keys
 
 Options = tuple[tuple[str, Any], ...]
 
@@ -44,6 +44,7 @@ class Tuning(NamedTuple):
     one_kernel: bool = False
 
 
+DEFAULT = Tuning()
 RUN_ONCE = Tuning(((_LEVEL, 1), ("xla_cpu_use_fusion_emitters", False)))  # quick to compile
 ONE_KERNEL = Tuning((*_LOOPS, _NO_LIBRARY), one_kernel=True)
 
@@ -79,7 +80,7 @@ def _as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     @jax.jit
     def call(*args: Any) -> Any:
         # XLA aborts if it optimizes a kernel's argument away, so a second result reads them all.
-        arrays = [jax.random.key_data(a) if is_key(a) else a for a in jax.tree.leaves(args)]
+        arrays = map(without_keys, jax.tree.leaves(args))
         return function(*args), sum(a[(0,) * a.ndim].astype(float) for a in arrays if a.size)
 
     @functools.wraps(function)

@@ -37,6 +37,13 @@ class Description(abc.ABC):  # noqa: B024
         self.__dict__.update(settings)
 
     @functools.cached_property
+    def has_own_code(self) -> bool:
+        """Whether it holds a user's class or function, whose captured values may change."""
+        return not type(self).__module__.startswith("jmlp.") or any(
+            map(_is_own_code, self.settings().values())
+        )
+
+    @functools.cached_property
     def _flattened(self) -> tuple[tuple[Any, ...], Any]:
         rates: list[Any] = []
         skeleton = _map_rates(self, rates.append)
@@ -44,6 +51,15 @@ class Description(abc.ABC):  # noqa: B024
 
     def __getstate__(self) -> dict[str, Any]:
         return self.settings()
+
+
+def _is_own_code(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_is_own_code, value))
+    if isinstance(value, Description):
+        return value.has_own_code
+    module = str(getattr(value, "__module__", "")).replace("._src", "")
+    return callable(value) and not module.startswith(("jax.nn", "jax.numpy"))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -10,12 +10,13 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jmlp import checks, functional, randomness
+from jmlp import checks, column_names, functional, randomness
 from jmlp.description import Params
 from jmlp.ensembles import AnyModel
 from jmlp.layers import Layer
 from jmlp.model import Model
-from jmlp.params import check_params
+from jmlp.params import check_params, network
+from jmlp.programs import ModelFunction, broadcasting
 
 _FLAT = 0.01  # a slope below this passes almost no gradient
 _MOSTLY = 0.9  # of the rows
@@ -60,10 +61,15 @@ class _Visit(NamedTuple):
     a: Array
 
 
-def _one_network(params: Params, model: AnyModel, x: Any, member: int) -> tuple[Params, Model, Any]:
+def _inputs(params: Params, model: AnyModel, x: Any) -> Any:
     check_params(params, model)
-    x = checks.as_array("x", x)
+    x = checks.as_array("x", column_names.matched_to(params, x))
     checks.features("x", x.shape, model.features)
+    return x
+
+
+def _one_network(params: Params, model: AnyModel, x: Any, member: int) -> tuple[Params, Model, Any]:
+    x, params = _inputs(params, model, x), network(params)
     if model.member_axes:
         if checks.whole("member", member, 0) >= model.member_axes[0]:
             raise ValueError(f"member={member}, but the ensemble has {model.member_axes[0]}.")
@@ -110,7 +116,7 @@ def trace(
     return result
 
 
-@jax.jit
+@ModelFunction
 def _trace(params: Params, model: Model, x: Array, y: Array | None, seed: Any) -> Trace:
     key = None if seed is None else randomness.key_of(seed)
     visits, outputs = _visits(params, model, x, key, itertools.repeat(0))
@@ -147,7 +153,7 @@ def unit_health(params: Params, model: AnyModel, x: Any, *, member: int = 0) -> 
     return dict(sorted(health.items(), key=lambda item: int(item[0].split()[0])))
 
 
-@jax.jit
+@ModelFunction
 def _health(params: Params, model: Model, x: Array) -> dict[str, Health]:
     health = {}
     for index, (layer, own, z, a) in enumerate(
@@ -167,13 +173,13 @@ def _health(params: Params, model: Model, x: Array) -> dict[str, Health]:
 
 def per_example_gradients(params: Params, model: AnyModel, x: Any, y: Any) -> Params:
     """The gradient of each row's loss, stacked on a leading axis. Their mean is the gradient."""
-    x = checks.as_array("x", x)
+    x = _inputs(params, model, x)
     y = model.head.read_targets(checks.as_array("y", y), x.shape[:-1])
     grads: Params = _per_example(params, model, x, y)
     return grads
 
 
-_per_example = jax.jit(jax.vmap(jax.grad(functional.loss), in_axes=(None, None, 0, 0)))
+_per_example = ModelFunction(jax.vmap(jax.grad(functional.loss), in_axes=(None, None, 0, 0)))
 
 
 def input_jacobian(params: Params, model: AnyModel, x: Any) -> Array:
@@ -181,14 +187,12 @@ def input_jacobian(params: Params, model: AnyModel, x: Any) -> Array:
 
     Both sides are in the user's units.
     """
-    check_params(params, model)
-    x = checks.as_array("x", x)
-    checks.features("x", x.shape, model.features)
-    jacobian: Array = _jacobian(params, model, x)
+    x = _inputs(params, model, x)
+    jacobian: Array = _jacobian(network(params), model, x)
     return jacobian
 
 
-@jax.jit
+@ModelFunction
 def _jacobian(params: Params, model: AnyModel, x: Array) -> Array:
     answer = model.probabilities if model.head.defines("probabilities") else model.predict
     rows = jax.vmap(jax.jacrev(lambda row: answer(params, row, None)))(x.reshape(-1, x.shape[-1]))
@@ -199,11 +203,13 @@ def hessian_vector_product(
     params: Params, model: AnyModel, x: Any, y: Any, vector: Params
 ) -> Params:
     """The Hessian of the loss times `vector`, a pytree like `params`, without forming it."""
-    product: Params = _hvp(params, model, checks.as_array("x", x), checks.as_array("y", y), vector)
+    product: Params = _hvp(
+        params, model, _inputs(params, model, x), checks.as_array("y", y), vector
+    )
     return product
 
 
-@jax.jit
+@ModelFunction
 def _hvp(params: Params, model: AnyModel, x: Array, y: Array, vector: Params) -> Any:
     return jax.jvp(lambda p: jax.grad(functional.loss)(p, model, x, y), (params,), (vector,))[1]
 
@@ -221,7 +227,7 @@ def check_layer(layer: Layer, features: int, *, tolerance: float = 1e-5) -> floa
         rng, key = np.random.default_rng(0), jax.random.key(0)
         x = jnp.asarray(rng.normal(size=(4, checks.whole("features", features))))
         point = {"params": layer.initialize(key, features), "inputs": x}
-        run = jax.jit(lambda point: layer.run(point["params"], point["inputs"], key, None))
+        run = jax.jit(lambda at: broadcasting(layer.run)(at["params"], at["inputs"], key, None))
         outputs, pull_back = jax.vjp(run, point)
         if outputs.shape != (4, layer.output_width(features)):
             raise ValueError(f"{layer!r} gives shape {outputs.shape}, unlike its output_width.")

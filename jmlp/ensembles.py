@@ -52,6 +52,9 @@ class Ensemble(Description):
         params: Params = self.each(lambda _, key: self.member.initialize(key), None, key)
         return params
 
+    def hidden(self, params: Params, x: Array, key: Array | None = None) -> Array:
+        return jnp.asarray(self.each(lambda p, k: self.member.hidden(p, x, k), params, key))
+
     def forward(self, params: Params, x: Array, key: Array | None = None) -> Array:
         return jnp.asarray(self.each(lambda p, k: self.member.forward(p, x, k), params, key))
 

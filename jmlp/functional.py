@@ -1,6 +1,5 @@
 """The pure functions. Each takes `x` as `(..., features)`, and `x` and `y` in the user's units."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,44 +8,63 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jmlp import checks, memory
-from jmlp.chunks import by_rows
+from jmlp import checks, column_names, host, memory, scaler
+from jmlp.chunks import by_rows, whole
 from jmlp.description import Params
 from jmlp.ensembles import AnyModel, Ensemble
 from jmlp.model import count, initialize, param_shapes
-from jmlp.params import check_model, check_params, squared_weights
-from jmlp.randomness import key_of, seed_of
+from jmlp.params import check_model, check_params, for_members, network, squared_weights
+from jmlp.programs import ModelFunction
+from jmlp.randomness import key_of, seed_of, subkey
 
 
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def _compiled(function: Callable[..., Any]) -> ModelFunction:
     """Compiles `function(params, model, x, y, key, ...)`, with shapes checked as it is traced."""
 
-    @jax.jit
     def checked(
-        params: Params, model: AnyModel, x: Array, y: Any = None, key: Any = None, **more: Any
+        params: Params, model: AnyModel, x: Array, y: Any = None, seed: Any = None, *more: Any
     ) -> Any:
         check_params(params, model)
         checks.features("x", x.shape, model.features)
-        return function(params, model, x, y, None if key is None else key_of(seed_of(key)), **more)
+        return function(network(params), model, x, y, None if seed is None else key_of(seed), *more)
 
-    return checked
+    return ModelFunction(checked)
 
 
+def _row_by_row(answer: Callable[[Array, Any], Array], x: Array, key: Array | None) -> Array:
+    """`answer(x, key)` with a key for each row's number, so that chunks draw as the whole does."""
+    if key is None:
+        return answer(x, None)
+    rows = x.reshape(-1, x.shape[-1])
+    answers = jax.vmap(lambda row, i: answer(row, subkey(key, i)))(rows, jnp.arange(rows.shape[0]))
+    return answers.reshape(x.shape[:-1] + answers.shape[1:])
+
+
+def _random(method: str) -> ModelFunction:
+    """A model's method `(params, x, key)`, compiled."""
+    return _compiled(
+        lambda params, model, x, _, key: _row_by_row(
+            lambda x, key: getattr(model, method)(params, x, key), x, key
+        )
+    )
+
+
+_predict, _proba, _sample = map(_random, ("predict", "probabilities", "sample"))
 _forward = _compiled(lambda params, model, x, _, key: model.forward(params, x, key))
-_predict = _compiled(lambda params, model, x, _, key: model.predict(params, x, key))
-_proba = _compiled(lambda params, model, x, _, key: model.probabilities(params, x, key))
+_hidden = _compiled(lambda params, model, x, _, key: model.hidden(params, x, key))
 _log_prob = _compiled(lambda params, model, x, y, _: model.log_prob(params, x, y))
 _variances = _compiled(lambda params, model, x, *_: model.variances(params, x))
-_sample = _compiled(lambda params, model, x, _, key: model.sample(params, x, key))
 
 
 @_compiled
 def _members(params: Params, model: Ensemble, x: Array, _: None, key: Array | None) -> Array:
-    return jnp.moveaxis(model.predict_each(params, x, key), 0, x.ndim - 1)
+    return _row_by_row(
+        lambda x, key: jnp.moveaxis(model.predict_each(params, x, key), 0, x.ndim - 1), x, key
+    )
 
 
 @_compiled
-def _interval(params: Params, model: AnyModel, x: Array, *_: None, tail: Any) -> tuple[Array, ...]:
+def _interval(params: Params, model: AnyModel, x: Array, _: None, __: None, tail: Any) -> Any:
     return model.quantile(params, x, tail), model.quantile(params, x, 1 - tail)
 
 
@@ -72,13 +90,34 @@ def mean_loss(losses: Array, weight: Array | None) -> Array:
     return jnp.sum(jnp.where(weight == 0, 0, weight * losses)) / jnp.where(total == 0, 1, total)
 
 
-def init(key: Array, model: AnyModel) -> Params:
-    """Fresh params: `{"layers": [{"w": (in, out), "b": (out,)}, ...], "head": {...}}`."""
+def init(key: Array, model: AnyModel, x: Any = None, y: Any = None) -> Params:
+    """Fresh params: `{"layers": [{"w": (in, out), "b": (out,)}, ...], "head": {...}}`.
+
+    Given rows `x`, and perhaps their targets `y`, it adds the scaling that `fit` would learn.
+    """
     check_model(model)
+    host.refuse_forked()
     shapes = param_shapes(model)
     memory.require(memory.tree_bytes(shapes), f"A network of {count(shapes):,} parameters")
     params: Params = initialize(seed_of(key), model)
-    return params
+    if x is None:
+        if y is not None:
+            raise ValueError("init got y without x. Pass the rows too: init(key, model, x, y).")
+        return params
+    names, x = column_names.names_of(x), _finite_rows("x", x)
+    checks.matrix("x", x.shape, model.features)
+    if y is not None:
+        y = scaler.summarize_all(model.head.read_targets(_finite_rows("y", y), x.shape[:1]))
+    maps = scaler.learn_scaling(model.member, scaler.summarize_all(x), y, only_targets=True)
+    return (
+        params | {"scaling": jax.device_put(for_members(maps, model))} | column_names.entry(names)
+    )
+
+
+def _finite_rows(name: str, rows: Any) -> Any:
+    if isinstance(rows, jax.core.Tracer):
+        return jax.lax.stop_gradient(rows)
+    return checks.finite(name, checks.host_array(name, rows))
 
 
 def forward(params: Params, model: AnyModel, x: Any, *, key: Array | None = None) -> Array:
@@ -86,10 +125,15 @@ def forward(params: Params, model: AnyModel, x: Any, *, key: Array | None = None
 
     After `fit` these are on the scaled targets; `predict` answers in the user's units.
     """
-    check_model(model)
-    seed = None if key is None else seed_of(key)
-    outputs: Array = _forward(params, model, checks.as_array("x", x), None, seed)
-    return outputs
+    return whole(_forward, params, model, x, key=key)  # type: ignore[no-any-return]
+
+
+def hidden(params: Params, model: AnyModel, x: Any, *, key: Array | None = None) -> Array:
+    """The last hidden layer's activations, `(..., width)`: what the head sees.
+
+    An ensemble's have a leading member axis. A key turns dropout on.
+    """
+    return whole(_hidden, params, model, x, key=key)  # type: ignore[no-any-return]
 
 
 def loss(
@@ -106,16 +150,16 @@ def loss(
 
     After `fit` it is on the scaled targets. A label that the head does not know makes it NaN.
     """
-    check_model(model)
     l2 = checks.number("l2", l2, 0, closed=True)
-    value: Array = _loss(
+    value: Array = whole(
+        _loss,
         params,
         model,
-        checks.as_array("x", x),
+        x,
         checks.as_array("y", y),
-        None if key is None else seed_of(key),
-        weight=None if sample_weight is None else checks.as_array("sample_weight", sample_weight),
-        l2=None if isinstance(l2, float) and l2 == 0 else l2,
+        key,
+        None if sample_weight is None else checks.as_array("sample_weight", sample_weight),
+        None if isinstance(l2, float) and l2 == 0 else l2,
     )
     return value
 
@@ -125,14 +169,9 @@ def predict(params: Params, model: AnyModel, x: Any, *, key: Array | None = None
 
     A row that holds NaN gets NaN, or the label -1.
     """
-    if key is None and _is_one_row(x) and isinstance(model, AnyModel):
-        return _predict(params, model, x)  # type: ignore[no-any-return]
-    return by_rows(_predict, params, model, x, key=key)  # type: ignore[no-any-return]
-
-
-def _is_one_row(x: Any) -> bool:
-    """Whether `x` can skip the chunking, which would cost more than its forward pass."""
-    return type(x) is np.ndarray and x.dtype.kind == "f" and x.shape[:-1] in ((1,), ())
+    # For one row, chunking would cost more than the forward pass.
+    run = whole if type(x) is np.ndarray and x.shape[:-1] in ((1,), ()) else by_rows
+    return run(_predict, params, model, x, None, key)  # type: ignore[no-any-return]
 
 
 def predict_proba(params: Params, model: AnyModel, x: Any, *, key: Array | None = None) -> Array:
@@ -156,7 +195,7 @@ def predict_interval(
     if isinstance(tail, float):
         model.head.check_quantile(tail)
         model.head.check_quantile(1 - tail)
-    low, high = by_rows(functools.partial(_interval, tail=tail), params, model, x)
+    low, high = by_rows(_interval, params, model, x, None, None, tail)
     return low, high
 
 

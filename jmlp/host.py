@@ -21,8 +21,25 @@ _SETTINGS = (
     "default_matmul_precision",
     "default_device",
     "debug_nans",
+    "debug_infs",
     "disable_jit",
+    "numpy_rank_promotion",
+    "numpy_dtype_promotion",
+    "default_prng_impl",
+    "threefry_partitionable",
 )
+_first_user: int | None = None  # the process that first computed
+
+
+def refuse_forked() -> None:
+    """Raises in a forked child of a process that has computed, where JAX would hang."""
+    global _first_user
+    _first_user = _first_user or os.getpid()
+    if _first_user != os.getpid():
+        raise RuntimeError(
+            "This process was forked from one that had used JAX, which cannot work after a fork. "
+            'Start it with multiprocessing.get_context("spawn").'
+        )
 
 
 def on_cpu() -> bool:
@@ -37,9 +54,9 @@ def cores() -> int:
 
 
 def shareable(shape: tuple[int, ...], dtype: Any) -> HostArray:
-    """An empty array that `jax.device_put` takes without a copy on a CPU."""
+    """An array of zeros that `jax.device_put` takes without a copy on a CPU."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    raw = np.zeros(size + _ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
     return np.ndarray(shape, dtype, raw, offset=start)
 
@@ -65,11 +82,14 @@ def in_parallel(function: Callable[[int], T], items: range) -> list[T]:
 def with_my_settings(function: Callable[P, T]) -> Callable[P, T]:
     """`function` under this thread's JAX settings, which other threads do not inherit."""
     settings = {name: getattr(jax.config, f"jax_{name}") for name in _SETTINGS}
+    mesh = jax.sharding.get_mesh()
 
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
         with contextlib.ExitStack() as stack:
             for name, value in settings.items():
                 stack.enter_context(getattr(jax, name)(value))
+            if not mesh.empty:
+                stack.enter_context(jax.set_mesh(mesh))
             return function(*args, **kwargs)
 
     return wrapped

@@ -17,6 +17,7 @@ from jmlp.heads import Head
 from jmlp.initializers import Initializer
 from jmlp.layers import Dense, Dropout, Layer
 from jmlp.layers.base import Probe, as_layers, initialize_all, run_all, widths
+from jmlp.programs import ModelFunction
 from jmlp.randomness import Stream, subkey
 
 
@@ -48,6 +49,11 @@ class Model(Description):
         return any(layer.random for layer in self.layers)
 
     @property
+    def codes(self) -> int:
+        """How many of the last inputs are category codes."""
+        return self.layers[0].codes if self.layers else 0
+
+    @property
     def widths(self) -> list[int]:
         """The width of the input, of each layer and of the raw outputs."""
         return [*widths(self.layers, self.features), self.head.width]
@@ -59,18 +65,25 @@ class Model(Description):
             "head": self.head.initialize(subkey(key, 1), self.widths[-2]),
         }
 
+    def hidden(
+        self, params: Params, x: Array, key: Array | None = None, probe: Probe | None = None
+    ) -> Array:
+        dtype = _dtype(params)
+        x = scaling.scale(params, "x", jnp.asarray(x, _at_least_float32(dtype)))
+        x = x if self.codes else x.astype(dtype)
+        return run_all(self.layers, params["layers"], x, key, probe)
+
     def forward(
         self, params: Params, x: Array, key: Array | None = None, probe: Probe | None = None
     ) -> Array:
-        x = scaling.scale(params, "x", jnp.asarray(x, _dtype(params)))
-        hidden = run_all(self.layers, params["layers"], x, key, probe)
+        hidden = self.hidden(params, x, key, probe)
         with jax.named_scope(type(self.head).__name__):
             return self.head.apply(params["head"], hidden)
 
     def score(self, params: Params, outputs: Array, y: Array, method: str = "loss") -> Array:
         """The head's `loss` or `log_prob` of each row, on scaled targets. Bad labels give NaN."""
         rows = outputs.shape[:-1]
-        y = self.head.read_targets(jnp.asarray(y, outputs.dtype), rows)
+        y = self.head.read_targets(jnp.asarray(y, _at_least_float32(outputs.dtype)), rows)
         if (accepted := self.head.accepts(y)) is not None:
             accepted = accepted.reshape(*rows, -1).all(axis=-1)
             outputs *= jnp.where(accepted[..., None], 1, jnp.nan)  # so the gradient is NaN too
@@ -148,7 +161,7 @@ def mlp(
     return Model(features, [layer for block in blocks for layer in block], head)
 
 
-@jax.jit
+@ModelFunction
 def initialize(key: Any, model: Any) -> Params:
     """`model.initialize`, compiled. Its trace also serves `param_shapes`."""
     params: Params = model.initialize(key)
@@ -157,7 +170,7 @@ def initialize(key: Any, model: Any) -> Params:
 
 def param_shapes(model: Any) -> Params:
     """The params that `init` would give, as shapes alone."""
-    shapes: Params = initialize.eval_shape(jax.ShapeDtypeStruct((2,), jnp.uint32), model)
+    shapes: Params = initialize.jitted.eval_shape(jax.ShapeDtypeStruct((2,), jnp.uint32), model)
     return shapes
 
 
@@ -168,6 +181,11 @@ def count(params: Any) -> int:
 
 def _dtype(params: Params) -> Any:
     return jnp.result_type(float, *jax.tree.leaves(params["head"]))
+
+
+def _at_least_float32(dtype: Any) -> Any:
+    """For labels, codes and unscaled values, which a narrower float would round."""
+    return jnp.promote_types(dtype, jnp.float32)
 
 
 def brief(value: Any) -> str:

@@ -1,5 +1,6 @@
-"""Params as a whole: their names, their weight matrices, and whether they fit a model."""
+"""Params as a whole: their names, their weight matrices, which of them learn, and whether they fit a model."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -8,19 +9,38 @@ import jax.numpy as jnp
 from jmlp import checks, scaling
 from jmlp.description import Params
 from jmlp.ensembles import AnyModel
+from jmlp.layers.base import learns_all
 from jmlp.model import param_shapes
 
 
 def named_leaves(tree: Any) -> dict[str, Any]:
     """The leaves under names such as `layers.0.w`, in order."""
     pairs = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in pairs}
+    return {_name(path): leaf for path, leaf in pairs}
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def network(params: Params) -> Params:
+    """The params without `"extra"`, which the network ignores."""
+    return {name: value for name, value in params.items() if name != "extra"}
+
+
+def for_members(tree: Any, model: AnyModel) -> Any:
+    """`tree`, repeated on a leading axis if the model is an ensemble."""
+    return jax.tree.map(
+        lambda leaf: checks.namespace(leaf).broadcast_to(leaf, model.member_axes + leaf.shape), tree
+    )
 
 
 def weight_mask(params: Params) -> Params:
     """True at the weight matrices, the leaves named `"w"`; for `optax.adamw(mask=weight_mask)`."""
-    is_matrix = jax.tree_util.DictKey("w")
-    mask: Params = jax.tree.map_with_path(lambda path, _: path[-1] == is_matrix, params)
+    matrix, extra = jax.tree_util.DictKey("w"), jax.tree_util.DictKey("extra")
+    mask: Params = jax.tree.map_with_path(
+        lambda path, _: path[-1] == matrix and path[0] != extra, params
+    )
     return mask
 
 
@@ -30,16 +50,53 @@ def squared_weights(params: Params) -> Any:
     return sum(jnp.sum(jnp.square(leaf)) for leaf, is_matrix in leaves if is_matrix)
 
 
-def expected_shapes(model: AnyModel, scaled: Any) -> Params:
-    """`param_shapes`, with scaling for those of `"x"` and `"y"` that are in `scaled`."""
-    sizes = {"x": (model.features,), "y": model.head.target_shape}
-    maps = {
-        name: dict.fromkeys(
-            ("shift", "scale"), jax.ShapeDtypeStruct(model.member_axes + size, checks.float_dtype())
-        )
-        for name, size in sizes.items()
-        if name in scaled and not (name == "y" and model.head.labels)
-    }
+def learns(params: Params, model: AnyModel, freeze: Sequence[str] = ()) -> Params:
+    """A pytree like `params`: True where they learn, and are under none of the names in `freeze`."""
+    mask = jax.tree.map(lambda _: True, params)
+    mask |= jax.tree.map(lambda _: False, scaling.split(params)[1])
+    mask["layers"] = learns_all(model.member.layers, params["layers"])
+    unfrozen: Params = jax.tree.map_with_path(
+        lambda path, free: free and not any(is_under(_name(path), part) for part in freeze), mask
+    )
+    return unfrozen
+
+
+def is_under(name: str, part: str) -> bool:
+    """Whether a name such as `layers.0.w` lies in a part such as `layers.0`."""
+    return f"{name}.".startswith(f"{part}.")
+
+
+def partition(params: Params, model: AnyModel) -> tuple[Params, Params]:
+    """Sets apart the params that never learn: the scaling, and a layer's fixed arrays.
+
+    Returns:
+        `(learned, fixed)`: two pytrees like `params`, each with None where the other has a leaf.
+    """
+    check_params(params, model)
+    mask = learns(params, model)
+    return (
+        jax.tree.map(lambda leaf, free: leaf if free else None, params, mask),
+        jax.tree.map(lambda leaf, free: None if free else leaf, params, mask),
+    )
+
+
+def combine(learned: Params, fixed: Params) -> Params:
+    """The params that `partition` split into `learned` and `fixed`."""
+    params: Params = jax.tree.map(
+        lambda a, b: b if a is None else a, learned, fixed, is_leaf=lambda node: node is None
+    )
+    return params
+
+
+def expected_shapes(model: AnyModel, names: Any) -> Params:
+    """`param_shapes`, with those optional parts of the scaling whose leaves are among `names`."""
+    maps: Params = {}
+    for side, shape in {"x": (model.features,), "y": model.head.target_shape}.items():
+        if f"scaling.{side}.shift" in names and not (side == "y" and model.head.labels):
+            leaf = jax.ShapeDtypeStruct(model.member_axes + shape, checks.float_dtype())
+            maps[side] = {"shift": leaf, "scale": leaf}
+    if "x" in maps and "scaling.x.limit" in names:
+        maps["x"]["limit"] = maps["x"]["scale"]
     return param_shapes(model) | ({"scaling": maps} if maps else {})
 
 
@@ -59,8 +116,23 @@ def check_params(params: Params, model: AnyModel) -> None:
         raise TypeError(
             f"params must be a dict from jmlp.init or result.params; got {type(params).__name__}."
         )
-    expected = expected_shapes(model, scaling.split(params)[1].get("scaling", ()))
-    check_leaves(named_leaves(params), named_leaves(expected))
+    given = named_leaves(network(params))
+    if _shapes(given) == _shapes(_expected(model, given)):
+        return
+    if _shapes(given) == _shapes(_expected(model.member, given)):
+        raise ValueError(
+            "The params are those of one network, but the model is an ensemble. Pass model.member "
+            "with them, as in a term or a loss of your own, which sees one member at a time."
+        )
+    check_leaves(given, _expected(model, given))
+
+
+def _expected(model: AnyModel, names: Any) -> dict[str, Any]:
+    return named_leaves(expected_shapes(model, names))
+
+
+def _shapes(leaves: dict[str, Any]) -> dict[str, Any]:
+    return {name: jnp.shape(leaf) for name, leaf in leaves.items()}
 
 
 def check_leaves(given: dict[str, Any], expected: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from jax import Array
 
 from jmlp import checks, compiler, host
 from jmlp.checks import HostArray
-from jmlp.randomness import Stream, seed_of, shuffles
+from jmlp.randomness import Stream, generator, seed_of
 
 DUAL_ROW_LIMIT = 20_000  # its Gram matrix then takes 1.6 GB
 _VISITS = 2**18  # rows visited in a compiled call, between which Ctrl-C can land
@@ -206,17 +206,26 @@ def _train(
     """The last state, the updates, the passes, and whether the last pass was clean."""
     rate = rows.dtype.type(checks.number("learning_rate", rate, 0))
     epochs = checks.whole("epochs", epochs)
-    stream = None if key is None else np.random.PCG64([*np.asarray(seed_of(key)), Stream.SHUFFLE])
+    stream = None if key is None else generator(np.asarray(seed_of(key)), Stream.SHUFFLE)
     passes = _compiled_passes(dual, host.on_cpu())
     data, room = jax.device_put(rows), min(256, max(1, _VISITS // len(rows)))
     done, updates, mistakes = 0, 0, 1
     while mistakes and done < epochs:
-        order = stream and shuffles(np.arange(len(rows)), room, stream, done * len(rows))
+        order = stream and _shuffles(len(rows), room, stream)
         state, *counts = passes(data, order, state, rate, np.int32(min(room, epochs - done)))
         ran, total, mistakes = map(int, counts)
         done, updates = done + ran, updates + total
     state = jax.tree.map(lambda leaf: checks.finite("A weight", np.array(leaf)), state)
     return state, updates, done, not mistakes
+
+
+def _shuffles(rows: int, count: int, stream: np.random.Generator) -> HostArray:
+    """`count` orders of the rows."""
+    # Sorting random bits with the row number below them is vectorized, and beats `shuffle`.
+    keys = stream.bit_generator.random_raw((count, rows)) << np.uint64(32)
+    keys |= np.arange(rows, dtype=np.uint64)
+    keys.sort(axis=1)
+    return keys.astype(np.int32)
 
 
 @functools.cache
@@ -251,4 +260,4 @@ def _compiled_passes(dual: bool, cpu: bool) -> Any:
         first = state, jnp.int32(0), jnp.int32(0), jnp.int32(1)
         return jax.lax.while_loop(lambda loop: (loop[1] < limit) & (loop[3] > 0), one_pass, first)
 
-    return compiler.jit(passes, compiler.ONE_KERNEL if cpu else compiler.Tuning())
+    return compiler.jit(passes, compiler.ONE_KERNEL if cpu else compiler.DEFAULT)

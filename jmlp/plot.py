@@ -15,13 +15,13 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap
 
-from jmlp import checks, diagnostics, functional, scaling
+from jmlp import checks, column_names, diagnostics, functional
 from jmlp.checks import HostArray
 from jmlp.description import Params
 from jmlp.ensembles import AnyModel
 from jmlp.model import brief
+from jmlp.runtime.sweep import Study
 from jmlp.training.result import Result
-from jmlp.training.sweep import Study
 
 _GRID = 300
 _COLUMN = 32  # neurons; more are folded into a grid, and their weights are not drawn
@@ -67,6 +67,7 @@ def decision_boundary(
     if not model.head.labels or np.prod(model.head.target_shape) != 1:
         raise ValueError(f"decision_boundary needs a classifier of one label, not {model.head!r}.")
     y = model.head.read_targets(checks.host_array("y", y), np.shape(x)[:1]).astype(int)
+    x = column_names.matched_to(params, x)
     return regions(lambda grid: functional.predict(params, model, grid), x, y, ax=ax)
 
 
@@ -108,7 +109,7 @@ def predictions(
     head = model.head
     if head.labels:
         raise ValueError(f"predictions needs a regression head, not {head!r}.")
-    x = checks.host_array("x", x)
+    x = checks.host_array("x", column_names.matched_to(params, x))
 
     def pick(values: Any) -> HostArray:
         return np.asarray(values[..., target] if head.target_shape else values)
@@ -188,9 +189,10 @@ def network(
     Between narrow layers, weights are drawn in red (positive) and blue. `layers` lights only that
     many layers after the input, for animation; `classes` names the outputs.
     """
-    row = checks.host_array("x", x).reshape(-1)
+    row = checks.host_array("x", column_names.matched_to(params, x)).reshape(-1)
     traced = diagnostics.trace(params, model, row[None], member=member).layers
-    own = jax.tree.map(lambda leaf: leaf[member], params) if model.member_axes else params
+    own = {"layers": params["layers"], "head": params["head"]}
+    own = jax.tree.map(lambda leaf: leaf[member], own) if model.member_axes else own
     # Layers without weights, such as dropout, would only repeat the column before them.
     shown = [i for i, layer in enumerate(model.member.layers) if layer.has_params]
     flat = len(traced) == len(model.member.layers) + 1
@@ -203,8 +205,7 @@ def network(
         ),
     ]
     columns.append(np.asarray(traced[-1].activations[0]))
-    learned = scaling.split(own)[0]
-    weights = [each.get("w") for each in [*learned["layers"], learned["head"]]] if flat else []
+    weights = [each.get("w") for each in [*own["layers"], own["head"]]] if flat else []
 
     ax = _axes(ax)
     places = [_neuron_places(len(values), index) for index, values in enumerate(columns)]

@@ -13,8 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jmlp import checks
+
 Seed = Any
 _word = np.uint32
+_GOLDEN = 0x9E3779B9
+_SHUFFLE_ROUNDS = 24
 
 
 class Stream(enum.IntEnum):
@@ -27,19 +31,29 @@ class Stream(enum.IntEnum):
     MEMBERS = 4
     BLOCKS = 5
     REPEATS = 6
+    TRIALS = 7
 
 
 def is_key(value: Any) -> bool:
     """Whether this is an array of new-style keys."""
-    return isinstance(value, Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+    return isinstance(value, Array | jax.ShapeDtypeStruct) and jnp.issubdtype(
+        value.dtype, jax.dtypes.prng_key
+    )
+
+
+def without_keys(value: Any) -> Any:
+    """The integers inside an array of keys; any other value as it is."""
+    return jax.random.key_data(value) if is_key(value) else value
 
 
 def seed_of(key: Any) -> Seed:
-    """The seed of a `jax.random.key` or of an old-style `PRNGKey`."""
-    words = jax.random.key_data(key) if is_key(key) else key
-    if getattr(words, "dtype", None) != np.uint32 or words.shape not in ((2,), (4,)):
+    """The seed of a `jax.random.key` of any kind, or of an old-style `PRNGKey`."""
+    words = without_keys(key)
+    if getattr(words, "dtype", None) != np.uint32 or words.shape not in ((1,), (2,), (4,)):
         example = key if isinstance(key, int) else 0
         raise TypeError(f"key must be one JAX key, such as jax.random.key({example}); got {key!r}.")
+    if words.shape == (1,):
+        return words.repeat(2)
     return words if words.shape == (2,) else words[:2] + _mix(words[2:])
 
 
@@ -51,10 +65,15 @@ def key_of(seed: Seed) -> Array:
 
 def branch(seed: Seed, index: Any) -> Seed:
     """An independent seed for each index: the counterpart of `jax.random.fold_in`."""
-    xp = jnp if isinstance(seed, Array) or isinstance(index, Array) else np
-    first = _mix(seed[:1] + _word(0x9E3779B9) * (xp.asarray(index, _word)[None] + _word(1)))
+    xp = checks.namespace(seed, index)
+    first = _mix(seed[:1] + _word(_GOLDEN) * (xp.asarray(index, _word)[None] + _word(1)))
     second = _mix(seed[1:] ^ first)
     return xp.concatenate([_mix(first + second), second])
+
+
+def skip(seed: Seed, branches: int) -> Seed:
+    """The seed whose branch `i` is this one's branch `branches + i`."""
+    return seed + np.array([_GOLDEN * branches % 2**32, 0], _word)
 
 
 def subkey(key: Array | None, index: Any) -> Any:
@@ -67,12 +86,15 @@ def member_seed(seed: Seed, member: Any) -> Seed:
     return branch(branch(seed, Stream.MEMBERS), member)
 
 
+def bits(seed: Seed, shape: tuple[int, ...]) -> Any:
+    """Distinct uint32 numbers. Each depends on the seed and its flat position alone."""
+    positions = checks.namespace(seed).arange(math.prod(shape), dtype=_word).reshape(shape)
+    return _mix((positions + seed[0]) * _word(_GOLDEN) ^ seed[1])
+
+
 def uniform(key: Array, shape: tuple[int, ...]) -> Array:
-    """float32 numbers in [0, 1). Each depends on the key and its flat position alone."""
-    seed = seed_of(key)
-    bits = (jax.lax.iota(_word, math.prod(shape)).reshape(shape) + seed[0]) * _word(0x9E3779B9)
-    bits = _mix(bits ^ seed[1])
-    return jnp.asarray((bits >> 8).astype(np.int32), np.float32) * 2.0**-24
+    """float32 numbers in [0, 1), from `bits`."""
+    return jnp.asarray((bits(seed_of(key), shape) >> 8).astype(np.int32), np.float32) * 2.0**-24
 
 
 def normal(key: Array, shape: tuple[int, ...]) -> Array:
@@ -85,16 +107,22 @@ def generator(seed: Seed, *path: int) -> np.random.Generator:
     return np.random.default_rng([*map(int, seed), *path])
 
 
-def shuffles(rows: Any, count: int, stream: np.random.PCG64, offset: int) -> Any:
-    """`count` shuffles of row numbers. They use the stream from `offset` on, so runs resume."""
-    origin = stream.state
-    keys = stream.advance(offset).random_raw((count, len(rows)))
-    stream.state = origin
-    # Sorting random bits with the row number below them is vectorized, and beats `shuffle`.
-    keys <<= np.uint64(32)
-    keys |= rows.astype(np.uint64)
-    keys.sort(axis=1)
-    return keys.astype(np.int32)
+def permute(seed: Seed, positions: Array, count: Any) -> Array:
+    """Where a random permutation of `range(count)` sends these positions. `count` may be traced.
+
+    This is the swap-or-not shuffle (Hoang, Morris and Rogaway 2012): each round pairs all positions
+    by a reflection, and a hashed coin for each pair decides whether it swaps. It needs no sort.
+    """
+    words = bits(seed, (_SHUFFLE_ROUNDS, 2))
+    mirrors = (words[:, 0] % jnp.asarray(count, _word)).astype(np.int32)
+
+    def swap(positions: Array, round_: tuple[Array, Array]) -> tuple[Array, None]:
+        mirror, salt = round_
+        partners = mirror - positions + jnp.where(mirror < positions, count, 0)
+        coins = _mix(jnp.maximum(positions, partners).astype(_word) ^ salt)
+        return jnp.where(coins >> 31 == 1, partners, positions).astype(np.int32), None
+
+    return jax.lax.scan(swap, positions, (mirrors, words[:, 1]))[0]
 
 
 def _mix(word: Any) -> Any:

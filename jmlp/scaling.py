@@ -1,4 +1,4 @@
-"""The affine maps in `params["scaling"]`, between the user's units and the network's."""
+"""The maps in `params["scaling"]`, between the user's units and the network's."""
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,17 @@ def _map(params: Params, name: str) -> Params | None:
 def scale(params: Params, name: str, values: Array) -> Array:
     """The inputs (`name="x"`) or targets (`"y"`) in the network's units."""
     affine = _map(params, name)
-    return (values - affine["shift"]) * (1 / affine["scale"]) if affine else values
+    if not affine:
+        return values
+    scaled: Array = (values - affine["shift"]) * (1 / affine["scale"])
+    return _compress(scaled, affine["limit"]) if "limit" in affine else scaled
+
+
+def _compress(values: Array, limit: Array) -> Array:
+    """Lets values grow only logarithmically beyond `limit`, in the columns where that is not 0."""
+    excess = jnp.where(limit > 0, jnp.abs(values) - limit, 0)
+    compressed = jnp.sign(values) * (limit + jnp.log1p(jnp.clip(excess, 0, 1e30)))
+    return jnp.where(excess > 0, compressed, values)
 
 
 def unscale(params: Params, values: Array) -> Array:
@@ -37,6 +47,6 @@ def log_volume(params: Params) -> Array | float:
 
 
 def split(params: Params) -> tuple[Params, Params]:
-    """The params that learn, and the scaling. `learned | fixed` joins them again."""
-    learned = {name: value for name, value in params.items() if name != "scaling"}
-    return learned, {name: value for name, value in params.items() if name == "scaling"}
+    """The rest of the params, and those that describe the data. `rest | those` joins them again."""
+    about_data = {name: params[name] for name in ("scaling", "columns") if name in params}
+    return {name: value for name, value in params.items() if name not in about_data}, about_data

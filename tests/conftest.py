@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+from jmlp.programs import Program
+
 jax.config.update("jax_num_cpu_devices", 4)
 matplotlib.use("Agg")
 settings.register_profile("jmlp", derandomize=True, deadline=None, max_examples=12, database=None)
@@ -21,6 +23,19 @@ def rng():
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Collects each `(function, arguments)` that `fit` runs as a compiled program."""
+    made, call = [], Program.__call__
+
+    def spy(program, *arguments):
+        made.append((program.function, arguments))
+        return call(program, *arguments)
+
+    monkeypatch.setattr(Program, "__call__", spy)
+    return made
 
 
 @pytest.fixture

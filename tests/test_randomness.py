@@ -1,3 +1,5 @@
+import math
+
 import jax
 import numpy as np
 import pytest
@@ -40,13 +42,33 @@ def test_dropout_keeps_the_mean_and_differs_by_layer():
     np.testing.assert_array_equal(run_all([layers.Dropout(0.2)], [], ones, None, None), ones)
 
 
-def test_shuffles_are_uniform_and_resumable():
-    stream = np.random.PCG64(0)
-    orders = randomness.shuffles(np.arange(4), 12_000, stream, 0)
-    _, counts = np.unique(orders, axis=0, return_counts=True)
-    assert len(counts) == 24
-    assert stats.chisquare(counts).pvalue > 1e-3
-    np.testing.assert_array_equal(randomness.shuffles(np.arange(4), 5, stream, 28), orders[7:12])
+def orders(count, draws):
+    def one(number, count):
+        return randomness.permute(
+            randomness.branch(SEED, number), np.arange(size, dtype="i"), count
+        )
+
+    size = count
+    return np.asarray(jax.jit(jax.vmap(one, (0, None)))(np.arange(draws), count))
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 5])
+def test_every_permutation_is_equally_likely(count):
+    _, seen = np.unique(orders(count, 30_000), axis=0, return_counts=True)
+    assert len(seen) == math.factorial(count)
+    assert stats.chisquare(seen).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("count", [1000, 1024, 100_003])
+def test_long_permutations_look_random(count):
+    found = orders(count, 3_000_000 // count)
+    assert (np.sort(found, axis=1) == np.arange(count)).all()
+    assert np.mean((found == np.arange(count)).sum(axis=1)) == pytest.approx(
+        1, abs=4 / len(found) ** 0.5
+    )
+    for lag in 1, 2, 32:  # rows that meet in a batch come from unrelated places
+        gaps = (found[:, lag:] - found[:, :-lag]) % count
+        assert stats.chisquare(np.bincount(gaps.ravel(), minlength=count)[1:]).pvalue > 1e-3
 
 
 @pytest.mark.parametrize(

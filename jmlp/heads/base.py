@@ -1,16 +1,22 @@
 """What a head is."""
 
 import abc
+import functools
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jmlp import checks, initializers
+from jmlp.checks import HostArray
 from jmlp.description import Description, Params
+from jmlp.programs import broadcasting
 
 Shape = tuple[int, ...]
+TargetScaling = Literal["standardize", "scale", "none"]
 
 
 class Head(Description):
@@ -25,6 +31,14 @@ class Head(Description):
     the history gains an accuracy."""
 
     @property
+    def target_scaling(self) -> TargetScaling:
+        """How `fit` scales the targets: to mean 0 and deviation 1, by a factor alone, or not.
+
+        Unless a subclass says, targets are standardized only if `predict` is unbounded both ways.
+        """
+        return "none" if self.labels or (self.has_own_code and _is_bounded(self)) else "standardize"
+
+    @property
     def target_shape(self) -> Shape:
         """The shape of one row's target."""
         return ()
@@ -33,6 +47,11 @@ class Head(Description):
     def width(self) -> int:
         """The number of raw outputs."""
         return math.prod(self.target_shape)
+
+    @property
+    def spread_outputs(self) -> HostArray | None:
+        """True at the raw outputs that widen the predicted spread, for `fit` to recalibrate."""
+        return None
 
     @abc.abstractmethod
     def loss(self, outputs: Array, y: Array) -> Array:
@@ -112,6 +131,15 @@ class Head(Description):
 
     def _lacks(self, what: str, others: str) -> TypeError:
         return TypeError(f"{self!r} has no {what}. Use a head that does: {others}.")
+
+
+@functools.lru_cache(maxsize=64)
+def _is_bounded(head: Head) -> bool:
+    """Whether some prediction stays on one side of 1 or of -1, however large the outputs."""
+    outputs = np.random.default_rng(0).normal(0, 20, (256, head.width)).astype(np.float32)
+    with jax.ensure_compile_time_eval(), jax.debug_nans(False), jax.debug_infs(False):
+        predictions = np.asarray(broadcasting(head.predict)(jnp.asarray(outputs)))
+    return not ((predictions > 1).any(axis=0) & (predictions < -1).any(axis=0)).all()
 
 
 class VectorHead(Head):

@@ -4,7 +4,6 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 
@@ -73,7 +72,7 @@ class Categorical(Head):
         if y.shape != (*rows, self.classes):
             return super().read_targets(y, rows)
         one_hot = ((y == 1).sum(-1) == 1) & ((y != 0).sum(-1) == 1)
-        return (np if isinstance(y, np.ndarray) else jnp).where(one_hot, y.argmax(-1), -1)
+        return checks.namespace(y).where(one_hot, y.argmax(-1), -1)
 
     def accepts(self, y: Any) -> Any:
         return (y >= 0) & (y < self.classes) & (y % 1 == 0)

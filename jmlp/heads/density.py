@@ -12,6 +12,7 @@ from jax.scipy.special import ndtri
 from jax.scipy.stats import norm
 
 from jmlp import checks
+from jmlp.checks import HostArray
 from jmlp.heads.base import VectorHead
 
 # In units of the targets' spread. Without it, a density collapses onto repeated targets.
@@ -36,6 +37,10 @@ class Gaussian(_Density):
     @property
     def width(self) -> int:
         return 2 * super().width
+
+    @property
+    def spread_outputs(self) -> HostArray:
+        return np.repeat([False, True], self.d or 1)
 
     def predict(self, outputs: Array) -> Array:
         return self._targets(_normals(outputs)[0])
@@ -71,6 +76,11 @@ class Mixture(_Density):
     @property
     def width(self) -> int:
         return self.components * (1 + 2 * super().width)
+
+    @property
+    def spread_outputs(self) -> HostArray:
+        each = np.tile(np.repeat([False, True], self.d or 1), self.components)
+        return np.pad(each, (self.components, 0))
 
     def parts(self, outputs: Array) -> tuple[Array, Array, Array]:
         """Log weights `(..., components)`, and means and deviations `(..., components, d)`."""

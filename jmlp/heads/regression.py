@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from jmlp import checks
+from jmlp.checks import HostArray
 from jmlp.heads.base import VectorHead
 
 _SAME_LEVEL = 1e-6
@@ -65,6 +66,11 @@ class Quantile(_Statistic):
     @property
     def width(self) -> int:
         return len(self.levels) * super().width
+
+    @property
+    def spread_outputs(self) -> HostArray:
+        count = len(self.levels)
+        return np.repeat(np.arange(count) != count // 2, self.d or 1)
 
     def _quantiles(self, outputs: Array) -> Array:
         """`(..., levels, d)`. Sorting raw outputs instead would give the loss local minima."""

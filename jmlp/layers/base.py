@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 from jax import Array
@@ -20,6 +20,14 @@ class Layer(Description):
     A subclass lists its settings as annotated fields and defines `apply`; the rest has defaults.
     Params named `"w"` count as weight matrices, for `l2` and weight decay.
     """
+
+    fixed: ClassVar[tuple[str, ...]] = ()
+    """The names of the params that never learn."""
+
+    @property
+    def codes(self) -> int:
+        """How many of its last inputs are category codes, which must reach it unscaled."""
+        return 0
 
     @property
     def random(self) -> bool:
@@ -43,6 +51,11 @@ class Layer(Description):
     def initialize(self, key: Array, inputs: int) -> Params:
         """Fresh params for rows of `inputs` numbers."""
         return {}
+
+    def learns(self, params: Params) -> Params:
+        """A pytree like `params` that is True where they learn."""
+        mask: Params = jax.tree.map_with_path(lambda path, _: path[0].key not in self.fixed, params)
+        return mask
 
     @abc.abstractmethod
     def apply(self, params: Params, x: Array, key: Array | None) -> Array:
@@ -81,6 +94,12 @@ def initialize_all(layers: Sequence[Layer], key: Array, inputs: int) -> list[Par
         pair for pair in zip(layers, widths(layers, inputs), strict=False) if pair[0].has_params
     ]
     return [layer.initialize(subkey(key, i), width) for i, (layer, width) in enumerate(sized)]
+
+
+def learns_all(layers: Sequence[Layer], params: list[Params]) -> list[Params]:
+    """`Layer.learns` for each of the layers that have params."""
+    weighted = [layer for layer in layers if layer.has_params]
+    return [layer.learns(own) for layer, own in zip(weighted, params, strict=True)]
 
 
 def run_all(

@@ -11,7 +11,7 @@ from jax import Array
 from jmlp import activations, checks, initializers, randomness
 from jmlp.description import Params
 from jmlp.initializers import Initializer
-from jmlp.layers.base import Layer, Probe, as_layers, initialize_all, run_all, widths
+from jmlp.layers.base import Layer, Probe, as_layers, initialize_all, learns_all, run_all, widths
 
 
 class _Units(Layer):
@@ -178,6 +178,9 @@ class Residual(Layer):
             skip = initializers.matrix(randomness.subkey(key, 1), inputs, outputs, "lecun_normal")
             params["skip"] = {"w": skip}
         return params
+
+    def learns(self, params: Params) -> Params:
+        return super().learns(params) | {"layers": learns_all(self.layers, params["layers"])}
 
     def apply(self, params: Params, x: Array, key: Array | None) -> Array:
         return self.run(params, x, key, None)

@@ -1,6 +1,7 @@
 """Layers that prepare a table's columns. The clip and scale follow Holzmüller et al. (2024)."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -52,6 +53,7 @@ class Piecewise(Layer):
     bins: int = 16
     columns: int | None = None
     height: float = 0.3
+    fixed: ClassVar[tuple[str, ...]] = ("edges",)
 
     def __post_init__(self) -> None:
         self._set(
@@ -92,8 +94,8 @@ class Piecewise(Layer):
 class Embedding(Layer):
     """Replaces the last `len(sizes)` inputs, which are category codes, by learned vectors.
 
-    A column of size n takes the codes 0 to n - 1, and any other value gives NaN. Scaling would
-    destroy the codes, so train with `standardize=False`.
+    A column of size n takes the codes 0 to n - 1, and any other value gives NaN. It must be the
+    first layer, whose codes `fit` leaves unscaled.
     """
 
     sizes: Sequence[int]
@@ -103,6 +105,10 @@ class Embedding(Layer):
         sizes = tuple(checks.whole("A size", size) for size in np.ravel(self.sizes))
         checks.whole("The number of sizes", len(sizes))
         self._set(sizes=sizes, width=checks.whole("width", self.width))
+
+    @property
+    def codes(self) -> int:
+        return len(self.sizes)
 
     def output_width(self, inputs: int) -> int:
         if len(self.sizes) > inputs:

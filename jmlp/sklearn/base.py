@@ -16,9 +16,8 @@ from jmlp import checks, layers
 from jmlp.checks import HostArray
 from jmlp.description import Params
 from jmlp.heads import Head
-from jmlp.randomness import member_seed
+from jmlp.runtime.jobs import unstack
 from jmlp.sklearn.encoding import TableEncoder, as_frame
-from jmlp.training.members import stack, unstack
 
 _LEAST_TO_SPLIT = 50  # rows
 _MOST_HELD_OUT = 10_000  # rows of each member that calibrate it
@@ -183,8 +182,7 @@ def _starting_params(key: Any, model: jmlp.Ensemble, x: HostArray) -> Params:
     Every third member gets none. Ramps help on sharp columns and hurt on smooth ones, and a mix of
     members does well on both.
     """
-    members = [jmlp.init(member_seed(key, index), model.member) for index in range(model.size)]
-    params: Params = stack(members)
+    params: Params = jax.tree.map(np.array, jmlp.init(key, model))
     weighted = [layer for layer in model.member.layers if layer.has_params]
     for layer, own in zip(weighted, params["layers"], strict=True):
         if isinstance(layer, layers.Piecewise):

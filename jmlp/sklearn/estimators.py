@@ -15,10 +15,9 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import check_is_fitted
 
 import jmlp
-from jmlp import checks, heads
+from jmlp import checks, heads, scaler
 from jmlp.checks import HostArray
 from jmlp.sklearn.base import HeldOut, TableMLP
-from jmlp.training.columns import Columns, extremes
 
 _HEADS: dict[str, Any] = {
     "squared_error": heads.Mean,
@@ -160,8 +159,7 @@ class MLPRegressor(RegressorMixin, TableMLP):  # type: ignore[misc]
         if sample_weight is not None and (weighty := np.ravel(sample_weight) > 0).any():
             counted = y[weighty] if len(weighty) == len(y) else y
         # In float64 here, so that targets with a huge offset keep their detail.
-        counted = counted.reshape(len(counted), -1)
-        moments = Columns(counted, None, extremes(counted)).moments
+        moments = scaler.summarize_all(counted)[:2]
         self._shift, spread = np.reshape(moments, (2, *y.shape[1:]))
         self._scale = np.where(
             spread > 1e-14 * np.abs(self._shift), spread, 1e-6 * np.abs(self._shift) + 1e-30

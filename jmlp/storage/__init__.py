@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jmlp.column_names import ColumnNames
 from jmlp.description import Params
 from jmlp.ensembles import AnyModel
 from jmlp.params import check_leaves, check_params, expected_shapes, named_leaves
@@ -21,18 +22,26 @@ def save(path: PathLike, params: Params, model: AnyModel) -> None:
     """Writes one safetensors file, atomically. What cannot be saved is refused beforehand."""
     check_params(params, model)
     tensors = {name: np.asarray(leaf) for name, leaf in named_leaves(params).items()}
+    if len(tensors) < len(jax.tree.leaves(params)):
+        raise ValueError(
+            'Cannot save params["extra"]: two leaves share a name. Avoid dots in keys.'
+        )
     for name, tensor in tensors.items():
-        if tensor.dtype.isbuiltin != 1 or tensor.dtype.kind not in "biuf":
+        if not container.can_hold(tensor.dtype):
             raise ValueError(f"Cannot save {name}, of type {tensor.dtype}. Cast it to float32.")
-    container.write(path, tensors, {"model": saved_form(model)})
+    container.write(path, tensors, record_of(params, model))
 
 
-def saved_form(model: AnyModel) -> Any:
-    """The model as JSON values, if it would load again unchanged."""
-    spec = specs.describe(model)
-    if specs.describe(specs.build(spec)) != spec:
+def record_of(params: Params, model: AnyModel) -> dict[str, Any]:
+    """What a file holds beside the tensors, as JSON values, if it would load again unchanged."""
+    record = {"model": specs.describe(model)}
+    if specs.describe(specs.build(record["model"])) != record["model"]:
         raise ValueError(f"Cannot save {model!r}: built again from its fields, it would differ.")
-    return spec
+    if "columns" in params:
+        record["columns"] = params["columns"].names
+    if "extra" in params:
+        record["extra"] = specs.describe_tree(params["extra"])
+    return record
 
 
 def load(path: PathLike) -> tuple[Params, AnyModel]:
@@ -49,7 +58,13 @@ def load(path: PathLike) -> tuple[Params, AnyModel]:
             raise ValueError("It holds no model that can be rebuilt.")
         if sum(layer.has_params for layer in model.member.layers) > len(tensors):
             raise ValueError("Its model has more layers than it has tensors.")
-        shapes = expected_shapes(model, [n for n in "xy" if f"scaling.{n}.shift" in tensors])
+        shapes = expected_shapes(model, tensors)
+        if "columns" in record:
+            shapes["columns"] = ColumnNames(tuple(map(str, record["columns"])))
+        if "extra" in record:
+            extra = {"extra": specs.build_tree(record["extra"])}
+            stored = [tensors[name] for name in named_leaves(extra)]
+            shapes |= jax.tree.unflatten(jax.tree.structure(extra), stored)
         check_leaves(tensors, named_leaves(shapes))
     except Exception as error:  # sizes from a file can upset JAX's shape rules in many ways
         reason = str(error) if isinstance(error, ValueError) else f"Its model is invalid: {error!r}"

@@ -15,11 +15,16 @@ import safetensors.numpy
 
 from jmlp.checks import HostArray
 
-FORMAT = 1
+FORMAT = 2
 HEADER_LIMIT = 2**20
 _BLANK = "0" * 64  # where the checksum stands while it is computed
 
 PathLike = str | os.PathLike[str]
+
+
+def can_hold(dtype: np.dtype[Any]) -> bool:
+    """Whether safetensors' NumPy side has this type. It lacks bfloat16."""
+    return issubclass(dtype.type, np.integer | np.floating | np.bool_)
 
 
 def write(path: PathLike, tensors: dict[str, Any], record: dict[str, Any]) -> None:
@@ -120,6 +125,7 @@ def _parse(path: PathLike, header: bytes) -> tuple[dict[str, Any], int]:
                 f"{FORMAT}. Upgrade jmlp; or else the file is damaged."
             )
         size = max((entry["data_offsets"][1] for entry in entries.values()), default=0)
-        if record["format"] == FORMAT and isinstance(record["checksum"], str) and type(size) is int:
+        known = record["format"] in range(1, FORMAT + 1)
+        if known and isinstance(record["checksum"], str) and type(size) is int:
             return record, size
     raise ValueError(f"{path} has a damaged header.")

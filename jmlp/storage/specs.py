@@ -98,3 +98,29 @@ def _build(spec: Any, depth: int, allowance: Iterator[int]) -> Any:
     if issubclass(item, layers.Layer) and next(allowance, None) is None:
         raise ValueError(f"The model has more than the limit of {LAYER_LIMIT:,} layers.")
     return item(**{key: _build(v, depth + 1, allowance) for key, v in spec["settings"].items()})
+
+
+def describe_tree(tree: Any) -> Any:
+    """The dicts, lists and tuples of `params["extra"]` as JSON values, with 0 for each array."""
+    if type(tree) is dict and all(type(key) in (str, int) for key in tree):
+        return {"dict": [[key, describe_tree(value)] for key, value in tree.items()]}
+    if type(tree) in (list, tuple):
+        return {type(tree).__name__: [describe_tree(item) for item in tree]}
+    if tree is None:
+        return None
+    if not jax.tree_util.all_leaves([tree]):
+        raise ValueError(
+            f'Cannot save the {type(tree).__name__} in params["extra"]. A file holds arrays in '
+            "lists, tuples and dicts with text or integer keys; convert it to those."
+        )
+    return 0
+
+
+def build_tree(spec: Any) -> Any:
+    """The inverse of `describe_tree`."""
+    if not isinstance(spec, dict):
+        return None if spec is None else 0
+    ((kind, items),) = spec.items()
+    if kind == "dict":
+        return {key: build_tree(value) for key, value in items}
+    return {"list": list, "tuple": tuple}[kind](map(build_tree, items))

@@ -1,1 +1,1 @@
-"""Training, from one pure step up to `fit` and `sweep`."""
+"""The pure run: objective, optimizers, step, order of rows, stopping and `train`."""

@@ -1,148 +1,153 @@
-"""The host's half of the loop: shuffling, and cutting a run into stretches for the device."""
+"""Which rows each step takes. Row counts are traced, so one program serves many sizes of data."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.sharding import NamedSharding
+from jax.typing import ArrayLike
 
-from jmlp import host
-from jmlp.checks import HostArray
-from jmlp.randomness import Stream, shuffles
-from jmlp.training.loop import Batches, Stretch
-from jmlp.training.options import Job
-from jmlp.training.placement import Placement
-from jmlp.training.streaming import Source
+from jmlp.functional import mean_loss
+from jmlp.programs import Static
+from jmlp.randomness import Seed, branch, permute
 
-# A stretch is sized to last a fraction of a second, so that Ctrl-C and progress feel prompt.
-# Checkpoints count the pieces that these sizes cut, so a change needs a new file format.
-_STRETCH_FLOPS = 1.2e11
-_STEP_FLOPS = 4e6  # the fixed cost of a step
-_UNKNOWN_COST = 10  # times the usual, for a user's loss and again for a line search
-_STRETCH_INDICES = 2**18
-_STRETCH_EPOCHS = 1024
-_COUNTED_STEPS = 512  # in a stretch that cannot stop early
-_VALIDATION_CELLS = 2**19
+DATA = "data"  # the name of x and y, beside those of the terms
 
 
-class Piece(NamedTuple):
-    """A part of a long epoch: some batches from one chunk of the training or validation rows."""
+class Examples(NamedTuple):
+    """The arrays under `DATA`."""
 
-    validation: bool
-    chunk: int
-    start: int
-    stop: int
+    x: Any
+    y: Any
+    weight: Any = None
 
 
-class Feed:
-    """The stretches of jobs that train in step. They depend on the seeds and the position alone."""
+class Batch(NamedTuple):
+    """The rows of one step. Only the first `size` count; the others repeat one of those."""
 
-    def __init__(self, jobs: Sequence[Job], placement: Placement, sources: dict[object, Source]):
-        job = jobs[0]
-        self.placement, self.shuffle = placement, job.shuffle
-        self.pads = job.plan.loss is None  # a user's loss gets a shorter last batch instead
-        self.rows = [[j.train for j in jobs]]
-        self.sizes = [job.batch_size]
-        if job.held_out is not None:
-            self.rows.append([j.held_out for j in jobs if j.held_out is not None])
-            most = _VALIDATION_CELLS * (1 if self.pads else 16) // max(job.rates.model.widths)
-            batches = math.ceil(len(job.held_out) / max(most, job.batch_size))
-            self.sizes.append(math.ceil(len(job.held_out) / batches))
-        self.sources = []
-        for side, (rows, size) in enumerate(zip(self.rows, self.sizes, strict=True)):
-            key = rows[0], size, job.shuffle and not side, placement
-            if key not in sources:
-                sources[key] = Source(*key)
-            self.sources.append(sources[key])
-        self.streams = [np.random.PCG64([*j.seed, Stream.SHUFFLE]) for j in jobs]
+    arrays: Any  # `Examples`, or the arrays of a term
+    size: Array | None = None  # None if all count
 
-        unknown = _UNKNOWN_COST ** ((not self.pads) + job.plan.line_search)
-        flops = [unknown * (6 * job.parameters * (size + 8) + _STEP_FLOPS) for size in self.sizes]
-        self.steps = [max(1, int(_STRETCH_FLOPS / each)) for each in flops]
-        counts = [math.ceil(len(r[0]) / s) for r, s in zip(self.rows, self.sizes, strict=True)]
-        fitting = min(most // count for most, count in zip(self.steps, counts, strict=True))
-        if not placement.stops_early:
-            fitting = min(fitting, math.ceil(_COUNTED_STEPS / counts[0]))
-        if any(source.chunks > 1 for source in self.sources):
-            fitting = 0
-        indices = _STRETCH_INDICES // len(job.train) if self.shuffle else _STRETCH_EPOCHS
-        # Whole epochs in a stretch; 0 if an epoch takes several stretches.
-        self.epochs = min(fitting, max(1, indices), _STRETCH_EPOCHS)
-        self.pieces = [] if self.epochs else self._cut()
-        self._last_order: tuple[tuple[bool, int, int], HostArray] | None = None
-        self._unchanging: dict[bool, Batches] = {}
+    def mean(self, values: Array, weight: Array | None = None) -> Array:
+        """The mean of one value a row."""
+        if self.size is None:
+            return mean_loss(values, weight)
+        counts = jnp.arange(len(values)) < self.size
+        if weight is not None:
+            return mean_loss(values, weight * counts)
+        return jnp.sum(values * jnp.where(counts, 1 / self.size.astype(values.dtype), 0))
 
-    def _cut(self) -> list[Piece]:
-        pieces = []
-        for side, (source, size) in enumerate(zip(self.sources, self.sizes, strict=True)):
-            for chunk in range(source.chunks):
-                rows = source.length(chunk)
-                whole = rows if self.pads else rows - rows % size
-                edges = sorted({*range(0, whole, self.steps[side] * size), whole, rows})
-                pieces += [
-                    Piece(bool(side), chunk, *edges[i : i + 2]) for i in range(len(edges) - 1)
-                ]
-        return pieces
+    @property
+    def rows(self) -> ArrayLike:
+        return len(jax.tree.leaves(self.arrays)[0]) if self.size is None else self.size
 
-    def whole_epochs(self, first: int, count: int, room: int) -> Stretch:
-        """`count` epochs from epoch `first`, in arrays with room for `room`."""
 
-        def batches(validation: bool) -> Batches:
-            if validation in self._unchanging:
-                return self._unchanging[validation]
-            shuffled = self.shuffle and not validation
-            order = self._order(validation, 0, first, *((count, room) if shuffled else (1, 1)))
-            result = self._batches(validation, self.sources[validation].data(first, 0), order)
-            if not shuffled:
-                self._unchanging[validation] = result
-            return result
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """Some rows of arrays on the device, and how they are cut into batches."""
 
-        held_out = batches(True) if len(self.rows) > 1 else None
-        meant = np.int32(count) if self.placement.stops_early else None
-        return Stretch(batches(False), held_out, meant, closes=room)
+    count: ArrayLike
+    batch_size: ArrayLike
+    batches: ArrayLike  # in one pass; `Static` where loops must have a fixed length
+    width: int = jax.tree.static()  # rows in a batch's arrays
+    shuffle: bool = jax.tree.static(default=False)
+    padded: bool = jax.tree.static(default=True)  # if not, a short batch has arrays of its own size
+    short_batch: int = jax.tree.static(default=0)  # that size, or 0 if there is none
+    arrays: Any = None
+    index: ArrayLike | None = None  # its first `count` entries are the rows; None for the first
+    first_batch: ArrayLike = np.int32(0)  # of the epoch, if these rows are one chunk of it
 
-    def piece(self, epoch: int, index: int) -> Stretch:
-        """One piece of a long epoch."""
-        validation, chunk, start, stop = self.pieces[index]
-        data = self.sources[validation].data(epoch, chunk)
-        if self._last_order is None or self._last_order[0] != (validation, chunk, epoch):
-            self._last_order = (
-                (validation, chunk, epoch),
-                self._order(validation, chunk, epoch, 1, 1),
-            )
-        order = self._last_order[1][..., start:stop]
-        batches = self._batches(validation, data, order, in_pieces=True)
-        return Stretch(held_out=batches) if validation else Stretch(train=batches)
 
-    def _order(self, validation: bool, chunk: int, first: int, count: int, room: int) -> HostArray:
-        """Positions in the chunk's data, `(jobs, room, rows)`, for `count` epochs."""
-        source = self.sources[validation]
-        positions = np.arange(source.length(chunk), dtype=np.int32)
-        order = host.shareable((len(self.streams), room, len(positions)), np.int32)
-        order[:, count:] = 0
-        for job, rows in enumerate(self.rows[validation]):
-            own = rows.at(positions) if source.resident else positions
-            if self.shuffle and not validation:
-                offset = first * len(rows) + chunk * source.size
-                own = shuffles(own, count, self.streams[job], offset)
-            order[job, :count] = own
-        return order
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """All the rows of a run. An epoch is one pass over the longest training set."""
 
-    def _batches(
-        self, validation: bool, data: object, order: HostArray, in_pieces: bool = False
-    ) -> Batches:
-        size, rows = self.sizes[validation], order.shape[-1]
-        padded = self.pads and len(self.rows[validation][0]) % size > 0
-        steps, room = None, -(-rows // size) * size
-        if in_pieces and self.placement.stops_early and (self.pads or rows >= size):
-            # One shape for all pieces, so that they share a compilation.
-            steps = np.int32(room // size)
-            most = math.ceil(self.sources[validation].length(0) / size)
-            room = min(self.steps[validation], most) * size
-        if room > rows and (self.pads or steps is not None):
-            padding = np.broadcast_to(~order[..., -1:], (*order.shape[:-1], room - rows))
-            order = np.concatenate([order, padding], axis=-1)
-        whole = order.shape[-1] // size * size
-        orders = order[..., :whole].reshape(*order.shape[:-1], -1, size), order[..., None, whole:]
-        wild = self.rows[validation][0].wild
-        return Batches(data, tuple(o for o in orders if o.size), steps, padded, wild)  # type: ignore[arg-type]
+    train: dict[str, Dataset]
+    validation: dict[str, Dataset]
+    steps_per_epoch: ArrayLike
+    most_steps: int = jax.tree.static()  # in one call of `train_batches`
+    sharding: NamedSharding | None = jax.tree.static(default=None)  # of a batch's rows
+
+
+def next_power_of_two(count: int, least: int = 1) -> int:
+    """The size that `count` rows are padded to, so that similar counts share a program."""
+    return max(least, 1 << (count - 1).bit_length())
+
+
+def like(counter: ArrayLike, count: int) -> ArrayLike:
+    """`count` as a loop's length, which is fixed if `counter` is."""
+    return Static(count) if isinstance(counter, Static) else np.int32(count)
+
+
+def layout(count: int, batch_size: int, *, padded: bool, even: bool, counted: bool) -> Dataset:
+    """A `Dataset` of `count` rows, still without its arrays.
+
+    `even` shares the rows out equally, where otherwise the last batch takes what is left. `counted`
+    gives the loops a fixed length.
+    """
+    size = min(count, batch_size)
+    batches = math.ceil(count / size)
+    if even:
+        size = math.ceil(count / batches)
+    width = size
+    if padded:
+        # One batch of all rows is padded by at most a quarter, once it is large.
+        whole = next_power_of_two(count, 32)
+        whole = whole if whole <= 512 else math.ceil(8 * count / whole) * whole // 8
+        width = min(batch_size, whole)
+    return Dataset(
+        np.int32(count),
+        np.int32(size),
+        Static(batches) if counted else np.int32(batches),
+        width,
+        padded=padded,
+        short_batch=0 if padded else count % size,
+    )
+
+
+class Order(NamedTuple):
+    """The row numbers of consecutive batches, `(batches, width)`, and each one's size."""
+
+    rows: Array
+    sizes: Array
+
+
+def order(dataset: Dataset, seed: Seed, first: ArrayLike, length: int, steps: ArrayLike) -> Order:
+    """`length` batches from batch `first` of an epoch of `steps`.
+
+    A set that is too short for the epoch starts over, and then has only full batches.
+    """
+    count, size = jnp.asarray(dataset.count), dataset.batch_size
+    starts = (first - dataset.first_batch + jnp.arange(length, dtype=np.int32)) * size
+    sizes = jnp.where(dataset.batches < steps, size, jnp.clip(count - starts, 1, size))
+    within = jnp.minimum(jnp.arange(dataset.width, dtype=np.int32)[None], sizes[:, None] - 1)
+    positions = (starts % count)[:, None] + within
+    positions = jnp.where(positions < count, positions, positions - count)
+    if dataset.shuffle:
+        positions = permute(branch(seed, dataset.first_batch), positions, count)
+    return Order(positions if dataset.index is None else _take(dataset.index, positions), sizes)
+
+
+def batch(
+    dataset: Dataset, order: Order, number: Any, sharding: Any, *, last: bool = False
+) -> Batch:
+    """Batch `number` of the order. `last` says that it is the last of a pass."""
+    rows = jax.lax.dynamic_index_in_dim(order.rows, number, keepdims=False)
+    if last and dataset.short_batch:
+        rows = rows[: dataset.short_batch]
+    arrays = jax.tree.map(lambda array: _take(array, rows), dataset.arrays)
+    if isinstance(arrays, Examples):
+        arrays = arrays._replace(x=arrays.x.astype(float))  # pixels are stored as bytes
+    if sharding is not None:
+        arrays = jax.lax.with_sharding_constraint(arrays, sharding)
+    return Batch(arrays, _take(order.sizes, number) if dataset.padded else None)
+
+
+def _take(array: Any, rows: Any) -> Array:
+    return jnp.asarray(array).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -1,232 +1,206 @@
-"""The compiled training loop of one network: pure, and unaware of the host."""
+"""The one training loop, for one network. `train` calls it whole, and `fit` a part at a time."""
 
 import dataclasses
-import enum
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
-from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
 
-from jmlp import scaling
 from jmlp.description import Params
-from jmlp.functional import mean_loss
-from jmlp.heads import Head
-from jmlp.model import Model
-from jmlp.training import optimizers
-from jmlp.training.step import Batch, Loss, Optimizer, Seen, State, batch_loss, init_state, update
+from jmlp.randomness import Seed, Stream, branch
+from jmlp.training import batches, stopping
+from jmlp.training.batches import DATA, Batch, Data, Dataset
+from jmlp.training.objective import Metrics, Objective
+from jmlp.training.optimizers import OPTIMIZERS, SCHEDULES, Optimizer, Schedule
+from jmlp.training.step import State, first_state, update
+from jmlp.training.stopping import Limits, Status, Stopping
 
-METRICS = ("loss", "accuracy", "val_loss", "val_accuracy")
-_TAME = 10.0  # deviations within which a row keeps its full weight beside wild ones
-
-
-class Status(enum.IntEnum):
-    """Whether a network still trains, or why not."""
-
-    RUNNING = 0
-    EPOCHS = 1
-    PATIENCE = 2
-    TARGET_LOSS = 3
-    DIVERGED = 4
+T = TypeVar("T")
+Totals = dict[str, Array]  # for each metric, its weighted sum and the sum of the weights
 
 
-class Plan(NamedTuple):
-    """The options that are compiled in."""
+class Hyperparameters(NamedTuple):
+    """The optimizer's settings. They are traced, so that changing one compiles nothing."""
 
-    optimizer: str | Optimizer
-    schedule: str | Callable[..., Any]
-    loss: Loss | None
-    accuracy: bool
-    validates: bool
-    line_search: bool
+    learning_rate: ArrayLike
+    schedule_steps: ArrayLike
+    gradient_unit: ArrayLike  # 1, or less where a loss in the user's units has tiny gradients
 
 
-class Rates(NamedTuple):
-    """The options that are traced, so that changing one compiles nothing."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """All that defines one network's run, apart from its rows and its starting params."""
 
-    model: Model
-    learning_rate: Any
-    l2: Any
-    steps: Any
-    epochs: Any
-    patience: Any
-    target_loss: Any
+    seed: Seed
+    objective: Objective
+    hyperparameters: Hyperparameters
+    limits: Limits
+    optimizer: str | Optimizer = jax.tree.static()
+    schedule: str | Schedule = jax.tree.static()
+    freeze: tuple[str, ...] = jax.tree.static()
+    full_batch: bool = jax.tree.static()
+    metrics: tuple[str, ...] = jax.tree.static()  # of training
+    val_metrics: tuple[str, ...] = jax.tree.static()
+
+    @property
+    def has_own_code(self) -> bool:
+        """Whether the run calls any function of the user's."""
+        objective, parts = self.objective, (self.optimizer, self.schedule)
+        own_objective = objective.loss is not None or bool(objective.term_functions)
+        named = all(isinstance(part, str) for part in parts)
+        return own_objective or objective.model.has_own_code or not named
+
+    @property
+    def history_names(self) -> list[str]:
+        """The columns of the history. Without terms, the data's loss is the whole loss."""
+        hidden = () if self.objective.term_functions else (DATA,)
+        return [
+            prefix + name
+            for prefix, names in (("", self.metrics), ("val_", self.val_metrics))
+            for name in (("loss", *names) if names else ())
+            if name not in hidden
+        ]
+
+    def optimizer_at(self, step: Array) -> Optimizer:
+        """The optimizer, with this step's learning rate."""
+        if not isinstance(self.optimizer, str):
+            return self.optimizer
+        rate, steps, unit = self.hyperparameters
+        if callable(self.schedule):
+            rate = self.schedule(step)
+        else:
+            rate = rate * SCHEDULES[self.schedule](step, jnp.asarray(steps))
+        return OPTIMIZERS[self.optimizer].build(rate, unit)
 
 
-class Carry(NamedTuple):
-    """The whole state of a network's run."""
+class TrainState(NamedTuple):
+    """The whole state of one network's run. The totals are those of the current epoch."""
 
     state: State
-    kept: Params  # of the best epoch, or without validation of the last finite one
-    best_loss: Array
-    marks: Array  # status, finished epochs, kept epoch
-    totals: Array  # of the epoch so far: (training, validation) by (loss, right answers, weight)
+    stopping: Stopping
+    totals: Totals
+    val_totals: Totals
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Batches:
-    """Rows on the device, and the order to take them in."""
-
-    data: tuple[Any, Any, Any]  # x, y, sample weights
-    orders: tuple[Any, ...]  # each (epochs, steps, rows); padding repeats row i as ~i
-    steps: Any  # how many steps of the orders are meant; None for all
-    padded: bool = dataclasses.field(metadata={"static": True})
-    wild: bool = dataclasses.field(metadata={"static": True})
+def start(setup: Setup, params: Params) -> TrainState:
+    """The state before the first step. `params` that hold no network get a fresh one."""
+    if "head" not in params:
+        params = setup.objective.model.initialize(setup.seed) | params
+    state = first_state(setup.seed, params, setup.optimizer_at(jnp.zeros((), jnp.int32)))
+    return TrainState(state, stopping.start(params), *_no_totals(setup))
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Stretch:
-    """The work of one compiled call: a part of an epoch, or several whole ones."""
+def train_batches(setup: Setup, run: TrainState, data: Data, first: Any, count: Any) -> TrainState:
+    """Takes `count` steps, from batch `first` of the current epoch."""
+    seed = branch(branch(setup.seed, Stream.SHUFFLE), run.stopping.epochs)
+    orders = {
+        name: batches.order(dataset, branch(seed, i), first, data.most_steps, data.steps_per_epoch)
+        for i, (name, dataset) in enumerate(sorted(data.train.items()))
+    }
 
-    train: Batches | None = None
-    held_out: Batches | None = None
-    epochs: Any = None  # how many of the `closes` epochs are meant; None for all
-    closes: int = dataclasses.field(default=0, metadata={"static": True})
+    def step(number: Any, carry: tuple[State, Totals], last: bool) -> tuple[State, Totals]:
+        state, totals = carry
+        taken = {
+            name: batches.batch(dataset, orders[name], number, data.sharding, last=last)
+            for name, dataset in data.train.items()
+        }
+        optimizer = setup.optimizer_at(state.step)
+        state, metrics = update(state, optimizer, setup.objective, taken, setup.freeze)
+        for name, batch in taken.items():
+            totals = _add(totals, metrics[name], name, batch)
+        return state, totals
+
+    ends_short = any(dataset.short_batch for dataset in data.train.values())
+    short = ends_short and first + count == data.steps_per_epoch
+    state, totals = _loop(step, (run.state, run.totals), count, short)
+    return run._replace(state=state, totals=totals)
 
 
-def start(plan: Plan, rates: Rates, seed: Array, given: Params) -> Carry:
-    """The carry before the first step."""
-    params = given if "head" in given else rates.model.initialize(seed) | given
-    state = init_state(seed, params, _optimizer(plan, rates, jnp.zeros((), jnp.int32)))
-    marks = jnp.array([Status.RUNNING, 0, -1], jnp.int32)
-    return Carry(state, params, jnp.full((), jnp.inf, float), marks, jnp.zeros((2, 3)))
+def validate(setup: Setup, run: TrainState, data: Data) -> TrainState:
+    """Adds the validation rows to the epoch's totals."""
+    totals = run.val_totals
+    for name, dataset in data.validation.items():
+
+        def add(
+            number: Any, totals: Totals, last: bool, name: str = name, dataset: Dataset = dataset
+        ) -> Totals:
+            order = batches.order(dataset, None, number, 1, dataset.batches)
+            batch = batches.batch(dataset, order, 0, data.sharding, last=last)
+            metrics = setup.objective.measure(run.state.params, name, batch, None)
+            return _add(totals, metrics, name, batch)
+
+        totals = _loop(add, totals, dataset.batches, dataset.short_batch > 0)
+    return run._replace(val_totals=totals)
 
 
-def train_step(plan: Plan, rates: Rates, state: State, batch: Batch) -> tuple[State, Seen]:
-    """The step of `make_step`, at this step's learning rate."""
-    return update(
-        state, rates.model, _optimizer(plan, rates, state.step), rates.l2, plan.loss, batch
+def end_epoch(setup: Setup, run: TrainState) -> tuple[TrainState, Array]:
+    """Decides whether to go on, and gives the epoch's row of the history."""
+    means = {}
+    for prefix, totals in ("", run.totals), ("val_", run.val_totals):
+        own = {name: total / weight for name, (total, weight) in totals.items()}
+        own |= {"loss": setup.objective.total(own)} if own else {}
+        means |= {prefix + name: value for name, value in own.items()}
+    stopped = stopping.update(
+        run.stopping, setup.limits, run.state.params, means["loss"], means.get("val_loss")
     )
+    row = jnp.stack([means[name] for name in setup.history_names])
+    return TrainState(run.state, stopped, *_no_totals(setup)), row
 
 
-def advance(
-    plan: Plan, place: Any, carry: Carry, rates: Rates, stretch: Stretch
-) -> tuple[Carry, Array]:
-    """Runs a stretch, and gives `METRICS` for each epoch that it closes."""
-    closes = stretch.closes
+def run_epochs(
+    setup: Setup, run: TrainState, data: Data, room: int, count: Any = None
+) -> tuple[TrainState, Array]:
+    """Runs `count` epochs, or fewer if the run stops, and gives a history of `room` rows.
 
-    def train(state: State, batch: Batch) -> tuple[State, Array]:
-        state, seen = train_step(plan, rates, state, batch)
-        return state, _tally(plan, rates.model.head, batch, seen)
+    Without `count` the loop has the fixed length `room`, and so can be differentiated.
+    """
 
-    def evaluate(state: State, batch: Batch) -> tuple[State, Array]:
-        seen = batch_loss(state.params, rates.model, plan.loss, batch, None)
-        return state, _tally(plan, rates.model.head, batch, seen)
+    def epoch(run: TrainState) -> tuple[TrainState, Array]:
+        run = train_batches(setup, run, data, 0, data.steps_per_epoch)
+        return end_epoch(setup, validate(setup, run, data))
 
-    def run(carry: Carry, epoch: Any) -> Carry:
-        state, trained = _pass(train, carry.state, stretch.train, epoch, place)
-        _, validated = _pass(evaluate, state, stretch.held_out, epoch, place)
-        return carry._replace(state=state, totals=carry.totals + jnp.stack([trained, validated]))
+    def running(run: TrainState) -> Array:
+        return run.stopping.status == Status.RUNNING
 
-    def run_and_close(loop: tuple[Any, Carry, Array]) -> tuple[Any, Carry, Array]:
-        epoch, carry, history = loop
-        carry, metrics = _close(run(carry, epoch), rates, plan.validates)
-        return epoch + 1, carry, jax.lax.dynamic_update_index_in_dim(history, metrics, epoch, 0)
+    def record(carry: tuple[Array, TrainState, Array]) -> tuple[Array, TrainState, Array]:
+        number, run, history = carry
+        run, row = epoch(run)
+        return number + 1, run, jax.lax.dynamic_update_index_in_dim(history, row, number, 0)
 
-    history = jnp.zeros((closes, len(METRICS)))
-    if not closes:
-        return run(carry, 0), history
-    first = (jnp.zeros((), jnp.int32), carry, history)
-    if stretch.epochs is None:  # a counted loop, which on an accelerator never waits for the host
-        _, carry, history = jax.lax.fori_loop(0, closes, lambda _, loop: run_and_close(loop), first)
-    else:
-        _, carry, history = jax.lax.while_loop(
-            lambda loop: (loop[0] < stretch.epochs) & (loop[1].marks[0] == Status.RUNNING),
-            run_and_close,
-            first,
+    history = jnp.zeros((int(room), len(setup.history_names)))
+    if count is None:
+        return jax.lax.scan(
+            lambda run, row: jax.lax.cond(running(run), epoch, lambda run: (run, row), run),
+            run,
+            history,
         )
-    return carry, history
+    first = jnp.zeros((), jnp.int32), run, history
+    return jax.lax.while_loop(lambda c: (c[0] < count) & running(c[1]), record, first)[1:]
 
 
-def _optimizer(plan: Plan, rates: Rates, step: Array) -> Optimizer:
-    if not isinstance(plan.optimizer, str):
-        return plan.optimizer
-    if callable(plan.schedule):
-        rate = plan.schedule(step)
-    else:
-        rate = rates.learning_rate * optimizers.SCHEDULES[plan.schedule](step, rates.steps)
-    return optimizers.OPTIMIZERS[plan.optimizer].build(rate)
+def _loop(body: Callable[[Any, T, bool], T], carry: T, count: Any, ends_short: Any) -> T:
+    """`body(number, carry, last)` for `count` batches, of which the last may be a short one."""
+    full = count - ends_short
+    carry = jax.lax.fori_loop(0, full, lambda i, carry: body(i, carry, False), carry)
+    if ends_short is False:
+        return carry
+    last: T = jax.lax.fori_loop(full, count + 0, lambda i, carry: body(i, carry, True), carry)
+    return last
 
 
-def _pass(
-    step: Callable[[State, Batch], tuple[State, Array]],
-    state: State,
-    batches: Batches | None,
-    epoch: Any,
-    place: Callable[[Batch], Batch],
-) -> tuple[State, Array]:
-    """Takes `step` over one epoch of `batches`, and sums what it tallies."""
-    loop = state, jnp.zeros(3)
-    if batches is None:
-        return loop
-    for order in batches.orders:
-
-        def body(
-            index: Any, loop: tuple[State, Array], order: Array = order
-        ) -> tuple[State, Array]:
-            rows = order[epoch if len(order) > 1 else 0, index]
-            state, tally = step(loop[0], place(_gather(batches, rows, loop[0].params)))
-            return state, loop[1] + tally
-
-        loop = jax.lax.fori_loop(
-            0, order.shape[1] if batches.steps is None else batches.steps, body, loop
-        )
-    return loop
+def _no_totals(setup: Setup) -> list[Totals]:
+    return [{name: jnp.zeros(2) for name in names} for names in (setup.metrics, setup.val_metrics)]
 
 
-def _gather(batches: Batches, rows: Array, params: Params) -> Batch:
-    real = None
-    if batches.padded:
-        real, rows = rows >= 0, jnp.maximum(rows, ~rows)
-    x, y, weight = jax.tree.map(
-        lambda array: array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False),
-        batches.data,
-    )
-    x = x.astype(float)
-    if batches.wild and "scaling" in params:
-        # Far out, gradients grow as the square of the distance and would drown all other rows.
-        # Weights that depend on x alone do not bias what the network learns of y given x.
-        distance = jnp.max(jnp.abs(scaling.scale(params, "x", x)), axis=-1)
-        trust = (_TAME / jnp.maximum(distance, _TAME)) ** 4
-        weight = trust if weight is None else weight * trust
-    return Batch(x, y, weight, real)
-
-
-def _tally(plan: Plan, head: Head, batch: Batch, seen: Seen) -> Array:
-    """A batch's loss, right answers and weight, in a form that adds up over an epoch."""
-    accuracy: Any = 0.0
-    if plan.accuracy:
-        right = head.predict(seen.outputs()) == head.read_targets(batch.y, batch.x.shape[:1])
-        accuracy = mean_loss(right.reshape(len(right), -1).mean(axis=1, dtype=float), batch.counted)
-    weight = len(batch.x) if batch.counted is None else jnp.sum(batch.counted, dtype=float)
-    return jnp.stack([seen.value, accuracy, 1.0], dtype=float) * weight
-
-
-def _close(carry: Carry, rates: Rates, validates: bool) -> tuple[Carry, Array]:
-    """Ends an epoch: keeps its params if they are the best, and decides whether to go on."""
-    status, epoch, kept_epoch = carry.marks
-    metrics = (carry.totals[:, :2] / carry.totals[:, 2:]).ravel()
-    loss, _, val_loss, _ = metrics
-    params = carry.state.params
-    finite = jnp.isfinite(ravel_pytree((loss, scaling.split(params)[0]))[0]).all()
-    counts = finite & (status == Status.RUNNING)
-    keep, best_loss = counts, carry.best_loss
-    if validates:
-        keep &= (val_loss < best_loss) | (best_loss == jnp.inf)
-        best_loss = jnp.where(keep & jnp.isfinite(val_loss), val_loss, best_loss)
-    kept_epoch = jnp.where(keep, epoch, kept_epoch)
-    for reached, reason in [
-        (~finite, Status.DIVERGED),
-        (loss <= rates.target_loss, Status.TARGET_LOSS),
-        (epoch - kept_epoch >= rates.patience, Status.PATIENCE),
-        (epoch + 1 >= rates.epochs, Status.EPOCHS),
-    ]:
-        status = jnp.where(reached & (status == Status.RUNNING), int(reason), status)
-    kept = optax.tree.where(keep, params, carry.kept)
-    marks = jnp.stack([status, epoch + counts, kept_epoch])
-    return Carry(carry.state, kept, best_loss, marks, jnp.zeros_like(carry.totals)), metrics
+def _add(totals: Totals, metrics: Metrics, name: str, batch: Batch) -> Totals:
+    weight = jnp.asarray(batch.rows, float)
+    if name == DATA and batch.arrays.weight is not None:
+        weight *= batch.mean(batch.arrays.weight)
+    return totals | {
+        metric: totals[metric] + jnp.stack([value * weight, weight], dtype=float)
+        for metric, value in metrics.items()
+    }

@@ -3,54 +3,71 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
+from jmlp import scaling
 from jmlp.description import Params
 from jmlp.model import Model
 from jmlp.params import weight_mask
-from jmlp.training.step import Optimizer
+
+Optimizer: TypeAlias = optax.GradientTransformation
+Schedule = Callable[[Array], ArrayLike]  # from the step to the learning rate
 
 _WARM_UP = 0.05  # the share of a cosine run over which the rate rises
 _UNITS, _LEAST_UNITS = 400, 25  # hidden units at which Adam has its listed rate, and 4 times it
 
 
-class Named(NamedTuple):
-    """How to build an optimizer from a learning rate, and the default rate."""
+class NamedOptimizer(NamedTuple):
+    """`build(rate, unit)` and the default rate. `unit` scales any epsilon with the gradients."""
 
-    build: Callable[[Any], Optimizer]
+    build: Callable[[ArrayLike, ArrayLike], Optimizer]
     rate: float
-    by_size: bool = False
+    rate_by_size: bool = False
 
     def default_rate(self, model: Model) -> float:
         """Adam moves every weight by about its rate, which adds up to more in a larger network."""
         sized = zip(model.layers, model.widths[1:], strict=False)
         units = sum(width for layer, width in sized if layer.has_params)
-        return self.rate * math.sqrt(_UNITS / max(units, _LEAST_UNITS) if self.by_size else 1)
+        return self.rate * math.sqrt(_UNITS / max(units, _LEAST_UNITS) if self.rate_by_size else 1)
 
 
-# A short memory for squared gradients keeps Adam stable at the high rates that train fastest.
-_ADAM = {"b2": 0.95}
-_DECAY = {"weight_decay": 0.1, "mask": weight_mask}
+def _sgd(rate: ArrayLike, _: ArrayLike, **settings: Any) -> Optimizer:
+    return optax.sgd(rate, **settings)
+
+
+def _adam(rate: ArrayLike, unit: Any, variant: Any = optax.adam, **settings: Any) -> Optimizer:
+    # Without eps_root, a run has no derivative wherever a gradient was exactly 0.
+    return variant(rate, eps=1e-8 * unit, eps_root=(1e-12 * unit) ** 2, **settings)
+
+
+def _adagrad(rate: ArrayLike, unit: Any) -> Optimizer:
+    return optax.adagrad(rate, initial_accumulator_value=0, eps=1e-10 * unit**2)
+
+
+def _rmsprop(rate: ArrayLike, unit: Any) -> Optimizer:
+    return optax.rmsprop(rate, eps=1e-8 * unit**2)
+
+
+_adamw = functools.partial(_adam, variant=optax.adamw, weight_decay=0.1, mask=weight_mask)
 
 OPTIMIZERS = {
-    "sgd": Named(optax.sgd, 0.05),
-    "momentum": Named(functools.partial(optax.sgd, momentum=0.9), 0.01),
-    "nag": Named(functools.partial(optax.sgd, momentum=0.9, nesterov=True), 0.01),
-    "adagrad": Named(
-        functools.partial(optax.adagrad, initial_accumulator_value=0, eps=1e-10), 0.03
-    ),
-    "adadelta": Named(optax.adadelta, 1.0),
-    "rmsprop": Named(optax.rmsprop, 0.002),
-    "adam": Named(functools.partial(optax.adam, **_ADAM), 0.005, by_size=True),
-    "adamax": Named(optax.adamax, 0.01),
-    "nadam": Named(functools.partial(optax.nadam, **_ADAM), 0.005, by_size=True),
-    "adamw": Named(functools.partial(optax.adamw, **_DECAY, **_ADAM), 0.005, by_size=True),
-    "lbfgs": Named(lambda _: optax.lbfgs(), 1.0),
+    "sgd": NamedOptimizer(_sgd, 0.05),
+    "momentum": NamedOptimizer(functools.partial(_sgd, momentum=0.9), 0.01),
+    "nag": NamedOptimizer(functools.partial(_sgd, momentum=0.9, nesterov=True), 0.01),
+    "adagrad": NamedOptimizer(_adagrad, 0.03),
+    "adadelta": NamedOptimizer(lambda rate, _: optax.adadelta(rate), 1.0),
+    "rmsprop": NamedOptimizer(_rmsprop, 0.002),
+    "adam": NamedOptimizer(_adam, 0.005, rate_by_size=True),
+    "adamax": NamedOptimizer(lambda rate, unit: optax.adamax(rate, eps=1e-8 * unit), 0.01),
+    "nadam": NamedOptimizer(functools.partial(_adam, nesterov=True), 0.005, rate_by_size=True),
+    "adamw": NamedOptimizer(_adamw, 0.005, rate_by_size=True),
+    "lbfgs": NamedOptimizer(lambda *_: optax.lbfgs(), 1.0),
 }
 
 
@@ -64,16 +81,40 @@ def _cosine(step: Array, steps: Array) -> Array:
 SCHEDULES: dict[str, Callable[[Array, Array], Any]] = {"cosine": _cosine, "constant": lambda *_: 1}
 
 
-def is_lbfgs(optimizer: str | Optimizer, shapes: Params) -> bool:
-    """Whether this is L-BFGS, which needs the same objective at every step."""
+def check_optimizer(optimizer: Any) -> None:
+    """Raises unless this is an optax optimizer."""
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise TypeError(f"optimizer must be like optax.adam(1e-3), got {optimizer!r}.")
+
+
+def check_state(opt_state: Any) -> None:
+    """Raises for the state of an optimizer that cannot train plain params."""
+    if _holds(opt_state, optax.LookaheadState):
+        raise TypeError(
+            "optax.lookahead keeps two copies of the params, and jmlp trains one. Pass the "
+            "optimizer that it wraps."
+        )
+
+
+def needs_full_batch(optimizer: str | Optimizer, params: Params) -> bool:
+    """Whether the optimizer needs the same objective at every step."""
     if isinstance(optimizer, str):
         return optimizer == "lbfgs"
+    state = jax.eval_shape(lambda params: optimizer.init(optimized(params, optimizer)), params)
+    return _holds(state, optax.ScaleByLBFGSState)
 
-    def found(node: Any) -> bool:
-        return isinstance(node, optax.ScaleByLBFGSState)
 
-    try:
-        state = jax.eval_shape(optimizer.init, shapes)
-    except ValueError:  # a mask that expects the scaling
-        return False
-    return any(map(found, jax.tree.leaves(state, is_leaf=found)))
+def _holds(state: Any, kind: type) -> bool:
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
+    return any(isinstance(node, kind) for node in nodes)
+
+
+def optimized(params: Params, optimizer: Optimizer) -> Params:
+    """The params that the optimizer sees: without the scaling, unless its mask expects that."""
+    rest, about_data = scaling.split(params)
+    if about_data:
+        try:  # optax offers no other way to ask which tree a mask was made for
+            jax.eval_shape(lambda rest: optimizer.init(rest), rest)
+        except ValueError:
+            return params
+    return rest

@@ -1,133 +1,170 @@
-"""`fit`'s options, checked and with their defaults filled in, as jobs for the scheduler."""
+"""The options that `train`, `fit` and `sweep` share: their defaults, and their checks."""
 
 import dataclasses
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
+import jax
 import numpy as np
 
-from jmlp import checks, memory, scaling
+from jmlp import checks
 from jmlp.description import Params
-from jmlp.model import Model, count, param_shapes
-from jmlp.randomness import Seed
+from jmlp.ensembles import AnyModel
+from jmlp.model import Model, param_shapes
+from jmlp.params import check_model, check_params, for_members, is_under, learns, named_leaves
 from jmlp.training import optimizers
-from jmlp.training.data import Rows
-from jmlp.training.loop import Plan, Rates
-from jmlp.training.step import Loss, Optimizer, check_optimizer, check_trainable
+from jmlp.training.objective import Loss, Term, check_names
+from jmlp.training.optimizers import Optimizer, Schedule
+from jmlp.training.step import check_trainable, refuse_weights
 
-_MOST_STEPS = 2**31 - 1  # the step counter is an int32
-_DEFAULT_STEPS = 3000
-
-
-class Job(NamedTuple):
-    """One network to train."""
-
-    plan: Plan
-    rates: Rates
-    seed: Seed
-    given: Params  # of the starting params: all, only the scaling, or nothing
-    train: Rows
-    held_out: Rows | None
-    batch_size: int
-    shuffle: bool
-    parameters: int
-
-    @property
-    def footprint(self) -> int:
-        """Roughly the bytes that training takes: params, optimizer, gradients and a batch."""
-        copies = 30 if self.plan.line_search else 8
-        cells = copies * self.parameters + 3 * self.batch_size * sum(self.rates.model.widths)
-        return cells * checks.float_dtype().itemsize
+DEFAULT_STEPS, LEAST_EPOCHS, MOST_EPOCHS = 3000, 10, 1000
 
 
-@dataclasses.dataclass(frozen=True)
+def default_batch_size(rows: int) -> int:
+    """About a 32nd of the rows, from 32 to 128."""
+    return min(max(2 ** round(math.log2(rows / 32)), 32), 128)
+
+
+def default_epochs(steps_per_epoch: int) -> int:
+    """About `DEFAULT_STEPS` steps."""
+    return min(max(DEFAULT_STEPS // steps_per_epoch, LEAST_EPOCHS), MOST_EPOCHS)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Options:
-    """The options of `fit` that shape one network's training."""
+    """`fit` describes each."""
 
     epochs: int | None = None
     batch_size: int | None = None
     optimizer: str | Optimizer = "adam"
     learning_rate: float | None = None
-    schedule: str | Callable[..., Any] = "cosine"
-    l2: float = 0.0
+    schedule: str | Schedule = "cosine"
+    l2: float | None = None
+    sample_weight: Any = None
     standardize: bool = True
     shuffle: bool = True
+    validation: float | tuple[Any, Any] | None = None
+    bagging: bool = False
     patience: int | None = None
     target_loss: float | None = None
+    params: Params | None = None
     loss: Loss | None = None
+    terms: Mapping[str, Term] | None = None
+    freeze: Sequence[str] = ()
 
-    def job(
-        self, seed: Seed, model: Model, train: Rows, held_out: Rows | None, params: Params | None
-    ) -> Job:
-        """Checks the options against this model and these rows."""
+    @property
+    def share(self) -> float | None:
+        """The share of the rows that is held out for validation, if it is given as one."""
+        if self.validation is None or isinstance(self.validation, tuple | list):
+            return None
+        return float(checks.number("validation", self.validation, 0, 1))
+
+    @property
+    def validation_pair(self) -> tuple[Any, Any] | None:
+        """`(x_val, y_val)`, if validation is given so."""
+        if not isinstance(self.validation, tuple | list):
+            return None
+        if len(self.validation) != 2:
+            raise ValueError("validation must be a fraction or a pair (x_val, y_val).")
+        return self.validation
+
+    @property
+    def only_targets(self) -> bool:
+        """Whether the head's loss is the whole objective."""
+        return self.loss is None and not self.terms
+
+    def rate_for(self, model: Model) -> Any:
+        """The peak learning rate."""
+        if self.learning_rate is not None:
+            return self.learning_rate
+        named = isinstance(self.optimizer, str)
+        return optimizers.OPTIMIZERS[self.optimizer].default_rate(model) if named else 1.0
+
+    def checked(self, model: AnyModel, x: Any, y: Any) -> "Options":
+        """The options in their plain forms, if they suit each other, the model and the data."""
+        check_model(model)
         check_trainable(model, self.loss)
-        if self.patience is not None and held_out is None:
+        self._check_optimizer()
+        self._check_objective(x, y)
+        if self.patience is not None and self.validation is None:
             raise ValueError("patience needs validation rows. Pass validation=0.1, for example.")
-        rate = self._learning_rate(model)
-        shapes = param_shapes(model)
-        line_search = optimizers.is_lbfgs(self.optimizer, shapes)
-        batch_size = self._batch_size(model, len(train), line_search)
-        per_epoch = math.ceil(len(train) / batch_size)
-        epochs = _count("epochs", self.epochs, int(np.clip(_DEFAULT_STEPS // per_epoch, 10, 1000)))
-        dtype = checks.float_dtype().type
-        target = -math.inf
-        if self.target_loss is not None:
-            target = checks.number("target_loss", self.target_loss)
-        rates = Rates(
-            model=model,
-            learning_rate=dtype(rate),
-            l2=dtype(checks.number("l2", self.l2, 0, closed=True)),
-            steps=dtype(epochs * per_epoch),
-            epochs=np.int32(min(epochs, _MOST_STEPS // per_epoch)),
-            patience=np.int32(_count("patience", self.patience, _MOST_STEPS)),
-            target_loss=dtype(target),
-        )
-        accuracy = model.head.labels and all(
-            rows.table.has_targets for rows in (train, held_out) if rows is not None
-        )
-        plan = Plan(
-            self.optimizer, self.schedule, self.loss, accuracy, held_out is not None, line_search
-        )
-        if params is None:
-            params = {"scaling": train.scaling} if self.standardize else {}
-        size = count(scaling.split(shapes)[0])
-        shuffle = bool(self.shuffle) and per_epoch > 1
-        job = Job(plan, rates, seed, params, train, held_out, batch_size, shuffle, size)
-        memory.require(job.footprint, f"Training {size:,} parameters on {batch_size:,} rows a step")
-        return job
+        plain: dict[str, Any] = {"terms": dict(self.terms or {})}
+        for name in "standardize", "shuffle", "bagging":
+            plain[name] = checks.flag(name, getattr(self, name))
+        for name in "epochs", "batch_size", "patience":
+            if (value := getattr(self, name)) is not None:
+                plain[name] = checks.whole(name, value)
+        for name, low in ("learning_rate", 0), ("l2", 0), ("target_loss", -math.inf):
+            if (value := getattr(self, name)) is not None:
+                plain[name] = checks.number(name, value, low, closed=name == "l2")
+        if self.bagging and not (self.share and model.member_axes):
+            raise ValueError("bagging needs an ensemble and a share, such as validation=0.1.")
+        params = None if self.params is None else _checked_params(self.params, model)
+        freeze = _checked_freeze(self.freeze, params, model)
+        return dataclasses.replace(self, params=params, freeze=freeze, **plain)
 
-    def _learning_rate(self, model: Model) -> float:
+    def _check_optimizer(self) -> None:
         if not callable(self.schedule):
             checks.named("schedule", self.schedule, optimizers.SCHEDULES)
         if callable(self.learning_rate):
             raise TypeError("learning_rate must be a number. Pass a function as schedule=.")
         if isinstance(self.optimizer, str):
-            named = checks.named("optimizer", self.optimizer, optimizers.OPTIMIZERS)
-            default = named.default_rate(model)
-            owner = "lbfgs finds its own step by line search" if self.optimizer == "lbfgs" else None
+            checks.named("optimizer", self.optimizer, optimizers.OPTIMIZERS)
+            reason = "lbfgs finds its own step size" if self.optimizer == "lbfgs" else None
         else:
-            check_optimizer(self.optimizer)
-            default, owner = 1.0, "An optax optimizer is used exactly as given"
-        if owner and (self.learning_rate is not None or callable(self.schedule)):
-            raise ValueError(f"{owner}, so leave out learning_rate and schedule.")
-        if self.learning_rate is None:
-            return default
-        if callable(self.schedule):
+            optimizers.check_optimizer(self.optimizer)
+            reason = "An optax optimizer is used exactly as given"
+        if reason and (self.learning_rate is not None or callable(self.schedule)):
+            raise ValueError(f"{reason}, so leave out learning_rate and schedule.")
+        if self.learning_rate is not None and callable(self.schedule):
             raise ValueError("schedule(step) gives the rate itself, so leave out learning_rate.")
-        return float(checks.number("learning_rate", self.learning_rate, 0))
 
-    def _batch_size(self, model: Model, rows: int, line_search: bool) -> int:
-        default = int(np.clip(2 ** round(math.log2(rows / 32)), 32, 128))
-        size = min(rows, _count("batch_size", self.batch_size, rows if line_search else default))
-        if line_search and (size < rows or model.random):
-            remedy = "remove dropout" if model.random else f"leave out batch_size={size}"
-            raise ValueError(
-                "lbfgs needs the same objective at every step: the full batch and no dropout. "
-                f"Choose another optimizer, or {remedy}."
+    def _check_objective(self, x: Any, y: Any) -> None:
+        terms = {} if self.terms is None else self.terms
+        if not isinstance(terms, Mapping) or not all(isinstance(t, Term) for t in terms.values()):
+            raise TypeError(
+                f'terms must be a dict such as {{"pde": jmlp.Term(pde, points)}}; got {terms!r}.'
             )
-        return size
+        check_names("A term", terms)
+        if self.sample_weight is not None:
+            refuse_weights(self.loss)
+        if x is None and not terms:
+            raise TypeError("x is None, which needs terms= to train on.")
+        for name, value in {"y": y, "loss": self.loss, "sample_weight": self.sample_weight}.items():
+            if x is None and value is not None:
+                raise TypeError(f"{name} is given, but x is None. Pass x, or leave out {name}.")
 
 
-def _count(name: str, value: Any, default: int) -> int:
-    return default if value is None else min(checks.whole(name, value), _MOST_STEPS)
+def _checked_params(params: Params, model: AnyModel) -> Params:
+    """Copies in the float type. An ensemble's members each get `"extra"`, if it is not stacked."""
+    check_params(params, model)
+
+    def floats(path: Any, leaf: Any) -> Any:
+        if isinstance(leaf, jax.core.Tracer):
+            return leaf.astype(float)
+        name = "params" + jax.tree_util.keystr(path)
+        return checks.finite(name, checks.host_array(name, leaf).astype(checks.float_dtype()))
+
+    params, axes = jax.tree.map_with_path(floats, params), model.member_axes
+    if any(np.shape(leaf)[: len(axes)] != axes for leaf in jax.tree.leaves(params.get("extra"))):
+        params["extra"] = for_members(params["extra"], model)
+    return params
+
+
+def _checked_freeze(freeze: Any, params: Params | None, model: AnyModel) -> tuple[str, ...]:
+    parts = tuple(freeze) if isinstance(freeze, Iterable) else (freeze,)
+    if isinstance(freeze, str) or not all(isinstance(part, str) for part in parts):
+        raise TypeError(f'freeze must be a list of names, such as ["layers.0"]; got {freeze!r}.')
+    if not parts:
+        return ()
+    params = params or param_shapes(model)
+    for part in parts:
+        if part != "scaling" and not any(is_under(name, part) for name in named_leaves(params)):
+            raise ValueError(
+                f"freeze names {part!r}, which the params lack. Give one of these, or its start: "
+                f"{', '.join(named_leaves(params))}."
+            )
+    if not any(jax.tree.leaves(learns(params, model, parts))):
+        raise ValueError(f"freeze={list(parts)} leaves nothing to learn. Freeze fewer params.")
+    return parts

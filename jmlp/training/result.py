@@ -1,4 +1,4 @@
-"""What `fit` returns, and what it raises."""
+"""What a run returns, and what `fit` raises."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -10,30 +10,45 @@ import numpy as np
 from jmlp.checks import HostArray
 from jmlp.description import Params
 from jmlp.ensembles import AnyModel
+from jmlp.training.stopping import Status
+
+_REASONS = np.array([status.name.lower() if status else None for status in Status], object)
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """The outcome of `fit`. For an ensemble, each field has a leading axis over the members.
+    """The outcome of `fit` or `train`: a pytree. An ensemble's fields have a leading member axis.
 
     Attributes:
         params: Those of `best_epoch`, with their scaling.
-        history: An array over the epochs for `"loss"`, `"accuracy"`, `"val_loss"` and
-            `"val_accuracy"`, as they apply. Losses are on the scaled targets, without `l2`. An
-            ensemble's are padded with NaN.
+        history: An array over the epochs for `"loss"`, `"accuracy"`, each term and each logged
+            part, as they apply, and for their `"val_"` forms. The head's loss is on the scaled
+            targets, and `l2` is left out. Epochs that a network did not run hold NaN.
         best_epoch: The epoch of the least validation loss, or else the last; from 0.
-        stopped: `"epochs"`, `"patience"`, `"target_loss"` or `"callback"`. It is None in a
-            callback, and `"diverged"` or `"interrupted"` in the result that an exception carries.
+        status: `stopped` as an integer, which can pass through JAX's transformations.
+        l2: The penalty that was used, whether it was given or chosen.
         validation_rows: The numbers of the rows that a `validation` share held out, else None.
     """
 
     params: Params
-    history: dict[str, HostArray]
+    history: dict[str, Any]
     best_epoch: Any
-    stopped: Any
+    status: Any
+    l2: Any
     validation_rows: Any = None
 
+    @property
+    def stopped(self) -> Any:
+        """`"epochs"`, `"patience"`, `"target_loss"`, `"callback"`, `"diverged"` or `"interrupted"`.
+
+        It is None while the run goes on, as in a callback.
+        """
+        return _REASONS[np.asarray(self.status)]
+
     def __repr__(self) -> str:
+        if not isinstance(self.status, int | np.ndarray | np.generic):
+            return f"Result(history=<{', '.join(self.history)}>, params=...)"
         epochs = self.history["loss"].shape[-1]
         return (
             f"Result(best_epoch={self.best_epoch!r}, stopped={self.stopped!r}, "
@@ -56,7 +71,7 @@ class Interrupted(_CarriesResult, KeyboardInterrupt):
 
 
 def gather(model: AnyModel, members: Sequence[Result]) -> Result:
-    """A model's result from those of its networks."""
+    """A model's result from those of its networks, on the host."""
     if not model.member_axes:
         return members[0]
     epochs = max(len(member.history["loss"]) for member in members)
@@ -67,10 +82,9 @@ def gather(model: AnyModel, members: Sequence[Result]) -> Result:
     return Result(
         jax.tree.map(lambda *leaves: np.stack(leaves), *(member.params for member in members)),
         {name: np.stack([padded(m.history[name]) for m in members]) for name in members[0].history},
-        np.array([member.best_epoch for member in members]),
-        np.array([member.stopped for member in members]),
+        *map(np.array, zip(*((m.best_epoch, m.status, m.l2) for m in members), strict=True)),
         None if members[0].validation_rows is None else [m.validation_rows for m in members],
-    )
+    )  # type: ignore[misc]
 
 
 def best_member(result: Result) -> Result:
@@ -80,16 +94,19 @@ def best_member(result: Result) -> Result:
     """
     if np.ndim(result.best_epoch) != 1:
         raise ValueError("best_member needs the result of fitting a jmlp.ensemble(model, n).")
-    losses = result.history.get("val_loss", result.history["loss"])
-    sound = np.flatnonzero((result.stopped != "diverged") & (result.best_epoch >= 0))
+    history = {name: np.asarray(values) for name, values in result.history.items()}
+    best_epoch, status = np.asarray(result.best_epoch), np.asarray(result.status)
+    sound = np.flatnonzero((status != Status.DIVERGED) & (best_epoch >= 0))
     if not len(sound):
         raise ValueError("No member has a result: each diverged or finished no epoch.")
-    best = sound[np.argsort(losses[sound, result.best_epoch[sound]], kind="stable")[0]]
-    ran = np.isfinite(result.history["loss"][best])
+    losses = history.get("val_loss", history["loss"])[sound, best_epoch[sound]]
+    best = sound[np.argsort(losses, kind="stable")[0]]
+    ran = np.isfinite(history["loss"][best])
     return Result(
         jax.device_put(jax.tree.map(lambda leaf: np.array(np.asarray(leaf)[best]), result.params)),
-        {name: values[best, ran] for name, values in result.history.items()},
-        int(result.best_epoch[best]),
-        result.stopped.tolist()[best],
-        result.validation_rows and result.validation_rows[best],
+        {name: values[best, ran] for name, values in history.items()},
+        int(best_epoch[best]),
+        int(status[best]),
+        float(result.l2[best]),
+        None if result.validation_rows is None else result.validation_rows[best],
     )

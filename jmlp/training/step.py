@@ -1,51 +1,67 @@
-"""One pure training step. `fit` scans this same step."""
+"""One pure training step. `train` and `fit` loop over this same step."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.tree_util import Partial
 
-from jmlp import checks, functional, scaling
+from jmlp import checks, column_names
 from jmlp.description import Params
-from jmlp.ensembles import AnyModel, Ensemble
-from jmlp.model import Model
-from jmlp.params import check_model, check_params, squared_weights
-from jmlp.randomness import Stream, branch, key_of, member_seed, seed_of
-from jmlp.training.own_loss import checked_value
-
-Loss = Callable[..., Array]
-Optimizer = Any  # an optax.GradientTransformation
+from jmlp.ensembles import AnyModel
+from jmlp.params import check_model, check_params, learns, network, squared_weights, weight_mask
+from jmlp.randomness import Seed, Stream, branch, key_of, member_seed, seed_of
+from jmlp.training import own_code
+from jmlp.training.batches import DATA, Batch, Examples
+from jmlp.training.objective import Loss, Metrics, Objective
+from jmlp.training.optimizers import Optimizer, check_optimizer, check_state, optimized
 
 
 class State(NamedTuple):
     """All that one step hands to the next. For an ensemble, each field has a leading axis."""
 
     params: Params
-    opt_state: Any
+    opt_state: optax.OptState
     step: Array
     seed: Array  # of the dropout masks
     mean_weight: Array  # of the rows so far
 
 
-def init_state(key: Array, params: Params, optimizer: Optimizer) -> State:
-    """The state before the first step. `key` drives dropout."""
+def init_state(
+    key: Array, params: Params, optimizer: Optimizer, model: AnyModel | None = None
+) -> State:
+    """The state before the first step. `key` drives dropout.
+
+    Without `model`, params count as an ensemble's if all their weight matrices are stacked.
+    """
     check_optimizer(optimizer)
-    seed = seed_of(key)
+    seed = jnp.asarray(seed_of(key))
+    axes = _stacked_axes(params) if model is None else model.member_axes
+    if axes:
+        members = jax.vmap(lambda i, own: first_state(member_seed(seed, i), own, optimizer))
+        state = members(jnp.arange(axes[0]), params)
+    else:
+        state = first_state(seed, params, optimizer)
+    # Some optimizers put one array in several places, and such a state could not be donated.
+    return state._replace(opt_state=jax.tree.map(jnp.copy, state.opt_state))
 
-    def start(seed: Array, params: Params) -> State:
-        opt_state = optimizer.init(_optimized(params, optimizer))
-        return State(
-            params, opt_state, jnp.zeros((), jnp.int32), branch(seed, Stream.DROPOUT), jnp.ones(())
-        )
 
-    bias = params["head"].get("b", 0.0)
-    if jnp.ndim(bias) < 2:
-        return start(jnp.asarray(seed), params)
-    return jax.vmap(lambda i, own: start(member_seed(seed, i), own))(jnp.arange(len(bias)), params)
+def _stacked_axes(params: Params) -> tuple[int, ...]:
+    leaves, is_matrix = map(jax.tree.leaves, (network(params), weight_mask(network(params))))
+    ranks = [jnp.ndim(leaf) for leaf, matrix in zip(leaves, is_matrix, strict=True) if matrix]
+    leading = {jnp.shape(leaf)[:1] for leaf in leaves}
+    return leading.pop() if len(leading) == 1 and min(ranks, default=0) > 2 else ()
+
+
+def first_state(seed: Seed, params: Params, optimizer: Optimizer) -> State:
+    """The state of one network before its first step."""
+    opt_state = optimizer.init(optimized(params, optimizer))
+    check_state(opt_state)
+    step, mean_weight = jnp.zeros((), jnp.int32), jnp.ones(())
+    return State(params, opt_state, step, branch(seed, Stream.DROPOUT), mean_weight)
 
 
 def make_step(
@@ -59,22 +75,33 @@ def make_step(
     check_model(model)
     check_optimizer(optimizer)
     check_trainable(model, loss)
-    l2 = checks.number("l2", l2, 0, closed=True)
+    objective = Objective(model.member, checks.number("l2", l2, 0, closed=True), loss=loss)
+
+    @functools.cache
+    def check_loss(structure: Any, shapes: tuple[Any, ...]) -> None:
+        own_code.logged_parts(objective, *structure.unflatten(shapes), keyed=True)
 
     def step(state: State, x: Any, y: Any, sample_weight: Any = None) -> tuple[State, Array]:
         check_params(state.params, model)
+        if jnp.shape(state.step) != model.member_axes:
+            raise ValueError("The state is not this model's. Pass model= to jmlp.init_state.")
         if sample_weight is not None:
             refuse_weights(loss)
             sample_weight = jnp.asarray(checks.as_array("sample_weight", sample_weight), float)
+        x = column_names.matched_to(state.params, x)
         if loss is None:
             x, y = checks.as_array("x", x), checks.as_array("y", y)
             checks.features("x", x.shape, model.features)
+        rows = Examples(x, y, sample_weight)
 
         def one(own: State) -> tuple[State, Array]:
-            own, seen = update(own, model.member, optimizer, l2, loss, Batch(x, y, sample_weight))
-            return own, seen.value
+            if loss is not None:
+                shapes, structure = jax.tree.flatten(jax.eval_shape(lambda: (own.params, rows)))
+                check_loss(structure, tuple(shapes))
+            own, metrics = update(own, optimizer, objective, {DATA: Batch(rows)})
+            return own, metrics[DATA][DATA]
 
-        if not isinstance(model, Ensemble):
+        if not model.member_axes:
             return one(state)
         state, values = jax.vmap(one)(state)
         return state, jnp.mean(values)
@@ -82,86 +109,57 @@ def make_step(
     return step
 
 
-class Batch(NamedTuple):
-    """The rows of one step."""
-
-    x: Any
-    y: Any
-    weight: Any = None  # sample weights
-    real: Any = None  # False for the rows that only pad the batch
-
-    @property
-    def counted(self) -> Any:
-        """How much each row counts; None if all count alike."""
-        if self.weight is None or self.real is None:
-            return self.real if self.weight is None else self.weight
-        return self.weight * self.real
-
-
-class Seen(NamedTuple):
-    """What the forward pass over a batch showed."""
-
-    value: Array  # the loss, without l2
-    outputs: Callable[[], Array]  # a user's loss does not hand them over, so they cost a pass
-
-
-def batch_loss(params: Params, model: Model, loss: Loss | None, batch: Batch, key: Any) -> Seen:
-    """The head's loss or the user's."""
-    if loss is None:
-        outputs = model.forward(params, batch.x, key)
-        value = functional.mean_loss(model.score(params, outputs, batch.y), batch.counted)
-        return Seen(value, Partial(jnp.asarray, outputs))
-    value = checked_value(lambda y: loss(params, model, batch.x, y, key=key), batch.y)
-    return Seen(value, Partial(Model.forward, model, params, batch.x, key))
-
-
 def update(
-    state: State, model: Model, optimizer: Optimizer, l2: Any, loss: Loss | None, batch: Batch
-) -> tuple[State, Seen]:
-    """One step of one network."""
-    fixed = scaling.split(state.params)[1]
+    state: State,
+    optimizer: Optimizer,
+    objective: Objective,
+    batches: dict[str, Batch],
+    freeze: Sequence[str] = (),
+) -> tuple[State, dict[str, Metrics]]:
+    """One step of one network, and the metrics of each batch before it."""
     key = key_of(branch(state.seed, state.step))
-    mean_weight = state.mean_weight
-    emphasis: Any = 1.0
-    if batch.weight is not None:
-        # A batch pulls in proportion to its weight. Were each batch's mean to count alike, a heavy
-        # row would lose its say, wholly so in a batch of one.
-        own = jnp.mean(batch.weight, where=batch.real)
+    free = learns(state.params, objective.model, freeze)
+    weight = batches[DATA].arrays.weight if DATA in batches else None
+    mean_weight, relative_weight = state.mean_weight, 1.0
+    if weight is not None:
+        # The batch's loss is scaled by its mean weight over the running mean weight. Otherwise
+        # weights would only count within a batch, and not at all in a batch of one.
+        own = batches[DATA].mean(weight)
         mean_weight = jnp.where(state.step, mean_weight, own)
         mean_weight += (own - mean_weight) / (state.step + 1)
-        emphasis = own / mean_weight
+        relative_weight = own / jnp.where(mean_weight > 0, mean_weight, 1)
 
-    def objective(params: Params) -> tuple[Array, Seen]:
-        seen = batch_loss(params | fixed, model, loss, batch, key)
-        penalty = 0.0 if isinstance(l2, float) and l2 == 0 else l2 * squared_weights(params)
-        return emphasis * seen.value + penalty, seen
+    def completed(params: Params) -> Params:
+        """`params`, with those that do not learn as they were."""
+        whole: Params = jax.tree.map(
+            lambda learn, new, old: new if learn else old, free, state.params | params, state.params
+        )
+        return whole
 
-    before = _optimized(state.params, optimizer)
-    (total, seen), grads = jax.value_and_grad(objective, has_aux=True)(before)
+    def value_and_metrics(params: Params) -> tuple[Array, dict[str, Metrics]]:
+        params = completed(params)
+        metrics = {name: objective.measure(params, name, b, key) for name, b in batches.items()}
+        losses = {name: metrics[name][name] for name in batches}
+        if weight is not None:
+            losses[DATA] *= relative_weight
+        unpenalized = isinstance(objective.l2, float) and objective.l2 == 0
+        penalty = 0.0 if unpenalized else objective.l2 * squared_weights(params)
+        return objective.total(losses) + penalty, metrics
+
+    before = optimized(state.params, optimizer)
+    (value, metrics), grads = jax.value_and_grad(value_and_metrics, has_aux=True)(before)
     updates, opt_state = optax.with_extra_args_support(optimizer).update(
-        grads, state.opt_state, before, value=total, grad=grads, value_fn=lambda p: objective(p)[0]
+        grads,
+        state.opt_state,
+        before,
+        value=value,
+        grad=grads,
+        value_fn=lambda params: value_and_metrics(params)[0],
     )
-    after = optax.apply_updates(before, updates) | fixed, opt_state
-    if batch.weight is not None:
+    after = completed(optax.apply_updates(before, updates)), opt_state
+    if weight is not None and len(batches) == 1:
         after = optax.tree.where(own == 0, (state.params, state.opt_state), after)
-    return State(*after, state.step + 1, state.seed, mean_weight), seen
-
-
-def _optimized(params: Params, optimizer: Optimizer) -> Params:
-    """The params that the optimizer sees. It never moves the scaling, but a mask may expect it."""
-    learned, fixed = scaling.split(params)
-    if fixed:
-        try:
-            jax.eval_shape(optimizer.init, learned)
-        except ValueError:
-            return params
-    return learned
-
-
-def check_optimizer(optimizer: Any) -> None:
-    """Raises unless this is an optax optimizer."""
-    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-        raise TypeError(f"optimizer must be like optax.adam(1e-3), got {optimizer!r}.")
+    return State(*after, state.step + 1, state.seed, mean_weight), metrics
 
 
 def check_trainable(model: AnyModel, loss: Loss | None) -> None:
@@ -183,5 +181,5 @@ def refuse_weights(loss: Loss | None) -> None:
     """Raises for sample weights beside a user's loss, which could not see them."""
     if loss is not None:
         raise ValueError(
-            "sample_weight cannot be used with your own loss. Pass the weights as a column of y."
+            "sample_weight cannot be used with your own loss. Pass the weights as a part of y."
         )

@@ -216,7 +216,7 @@ def with_layers(*parts):
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        ({"format": 2}, "newer format 2"),
+        ({"format": 3}, "newer format 3"),
         (with_layers(specs.describe(layers.Dense(10**12))), "at layers.0.b"),
         (with_layers(nested(50)), "nested deeper"),
         (with_layers(*[nested(0)] * 1001), "limit of 1,000 layers"),

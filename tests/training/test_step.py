@@ -34,11 +34,11 @@ def by_hand(name, rate, theta, gradient, steps):
             m, v = 0.9 * m + 0.1 * g, np.maximum(0.999 * v, np.abs(g) + 1e-8)
             move = m / (1 - 0.9**t) / v
         else:
-            m, v = 0.9 * m + 0.1 * g, 0.95 * v + 0.05 * g**2
+            m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g**2
             mean = m / (1 - 0.9**t)
             if name == "nadam":
                 mean = 0.9 * m / (1 - 0.9 ** (t + 1)) + 0.1 * g / (1 - 0.9**t)
-            move = mean / (np.sqrt(v / (1 - 0.95**t)) + 1e-8)
+            move = mean / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
             if name == "adamw":
                 move += 0.1 * theta * [1, 1, 1, 0]
         theta = theta - rate * move
@@ -153,3 +153,35 @@ def test_the_cosine_schedule_and_a_callable():
 
     assert total(learning_rate=0.01) == pytest.approx(0.01 * 200 / 2, rel=0.02)
     assert total(schedule=lambda step: 1e-4 * step) == pytest.approx(1e-4 * 199 * 100, rel=1e-4)
+
+
+class Unbiased(heads.Mean):
+    def initialize(self, key, inputs):
+        return {"w": super().initialize(key, inputs)["w"]}
+
+    def apply(self, params, x):
+        return x @ params["w"]
+
+
+def test_an_ensemble_of_a_head_with_no_bias_trains():
+    model, optimizer = jmlp.ensemble(jmlp.mlp(3, [16], Unbiased()), 3), optax.adam(0.02)
+    step = jmlp.make_step(model, optimizer)
+    state = jmlp.init_state(KEY, jmlp.init(KEY, model), optimizer)
+    state, values = jax.lax.scan(lambda state, _: step(state, X, Y), state, length=100)
+    chex.assert_shape(state.step, (3,))
+    assert values[-1] < values[0] / 10
+
+
+def test_the_state_of_lbfgs_can_be_donated():
+    optimizer = optax.lbfgs()
+    step = jax.jit(jmlp.make_step(REGRESSOR, optimizer), donate_argnums=0)
+    state, first = step(jmlp.init_state(KEY, jmlp.init(KEY, REGRESSOR), optimizer), X, Y)
+    assert step(state, X, Y)[1] < first
+
+
+def test_lookahead_is_refused():
+    optimizer = optax.lookahead(optax.adam(1e-3), 5, 0.5)
+    with pytest.raises(TypeError, match="lookahead"):
+        jmlp.fit(KEY, REGRESSOR, X, Y, optimizer=optimizer, epochs=1)
+    with pytest.raises(TypeError, match="lookahead"):
+        jmlp.init_state(KEY, jmlp.init(KEY, REGRESSOR), optimizer)

@@ -7,10 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from safetensors.numpy import load_file
 
 import jmlp
-from jmlp.training import batches, members
-from tests.common import DROPPING, KEY, REGRESSOR, ROOT, X, Y, assert_same_run, start_python
+from jmlp.runtime import group, trials
+from tests.common import (
+    DROPPING,
+    KEY,
+    REGRESSOR,
+    X,
+    Y,
+    assert_close_runs,
+    assert_same_run,
+    start_python,
+)
 
 CALL = {"key": KEY, "model": DROPPING, "x": X, "y": Y, "epochs": 20, "validation": 0.25}
 
@@ -19,17 +29,17 @@ def fit(**changes):
     return jmlp.fit(**CALL | changes)
 
 
-def interrupt_after(stretches, monkeypatch, **changes):
-    """Ctrl-C arrives as some stretch is about to start."""
-    remaining, advance = iter(range(stretches)), members.Group.advance
+def interrupt_after(turns, monkeypatch, **changes):
+    """Ctrl-C arrives as some turn is about to start."""
+    remaining, advance = iter(range(turns)), group.Group.advance
 
-    def counted(group, each_epoch):
+    def counted(own, one_epoch):
         if next(remaining, None) is None:
             raise KeyboardInterrupt
-        advance(group, each_epoch=True)
+        advance(own, one_epoch=True)
 
     with monkeypatch.context() as patch, pytest.raises(jmlp.Interrupted, match="resumes"):
-        patch.setattr(members.Group, "advance", counted)
+        patch.setattr(group.Group, "advance", counted)
         fit(**changes)
 
 
@@ -46,15 +56,36 @@ NOISY = optax.chain(optax.add_noise(1e-3, 0.5, key=1), optax.adam(1e-2, mu_dtype
     ids=["patience", "ensemble", "optax"],
 )
 def test_resuming_gives_the_same_bits(changes, tmp_path, monkeypatch):
-    for stretches in 1, 2:
-        interrupt_after(stretches, monkeypatch, checkpoint=tmp_path / "run", **changes)
+    for turns in 1, 2:
+        interrupt_after(turns, monkeypatch, checkpoint=tmp_path / "run", **changes)
     assert_same_run(fit(checkpoint=tmp_path / "run", **changes), fit(**changes))
 
 
 def test_resuming_in_the_middle_of_an_epoch(tmp_path, monkeypatch):
-    monkeypatch.setattr(batches, "_STRETCH_FLOPS", 1e7)
-    interrupt_after(7, monkeypatch, checkpoint=tmp_path / "run")
+    monkeypatch.setattr(group, "TURN_FLOPS", 1e7)
+    interrupt_after(6, monkeypatch, checkpoint=tmp_path / "run")
+    assert load_file(tmp_path / "run")["run.state.step"] == 10  # of 6 an epoch
+    shutil.copy(tmp_path / "run", tmp_path / "copy")
     assert_same_run(fit(checkpoint=tmp_path / "run"), fit())
+    monkeypatch.undo()  # the file does not depend on how the run was cut up
+    assert_close_runs(fit(checkpoint=tmp_path / "copy"), fit())
+
+
+def test_a_run_keeps_what_its_trials_chose(tmp_path, monkeypatch):
+    model = jmlp.mlp(3, [16], jmlp.heads.Gaussian())
+    call = {"model": model, "y": Y + X[::-1, 0], "epochs": None, "validation": None}
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(jmlp.Interrupted):
+        fit(checkpoint=tmp_path / "run", callback=interrupt, **call)
+    expected = fit(**call)
+    monkeypatch.delattr(trials, "tuned")
+    resumed = fit(checkpoint=tmp_path / "run", **call)
+    assert_same_run(resumed, expected)
+    assert resumed.l2 == expected.l2 > 0
+    chex.assert_trees_all_equal(jmlp.load(tmp_path / "run")[0], expected.params)
 
 
 def test_a_resumed_callback_sees_each_epoch_once(tmp_path, monkeypatch):
@@ -70,7 +101,7 @@ def test_a_resumed_callback_sees_each_epoch_once(tmp_path, monkeypatch):
 
 def test_a_finished_run_returns_without_training_and_loads_as_a_model(tmp_path, monkeypatch):
     first = fit(checkpoint=tmp_path / "run")
-    monkeypatch.delattr(members.Group, "advance")
+    monkeypatch.delattr(group.Group, "advance")
     assert_same_run(fit(checkpoint=tmp_path / "run"), first)
     params, model = jmlp.load(tmp_path / "run")
     chex.assert_trees_all_equal(params, first.params)
@@ -122,20 +153,10 @@ def test_other_files_are_never_overwritten(tmp_path):
         assert (tmp_path / name).read_bytes() == saved
 
 
-def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
-    """It was interrupted after 5 of its 10 epochs."""
-    path = shutil.copy(ROOT / "tests/storage/format1_checkpoint.safetensors", tmp_path)
-    x, seen = np.arange(120.0).reshape(40, 3) % 7, []
-    call = {"x": x, "y": x[:, 0] - x[:, 1], "epochs": 10}
-    resumed = fit(checkpoint=path, callback=lambda r: seen.append(len(r.history["loss"])), **call)
-    assert seen == [6, 7, 8, 9, 10]
-    chex.assert_trees_all_close(resumed.params, fit(**call).params, atol=1e-5)
-
-
 VICTIM = """
 import os, signal, sys, itertools
-from jmlp.training import checkpoint
-from tests.training.test_checkpoint import fit
+from jmlp.runtime import checkpoint
+from tests.runtime.test_checkpoint import fit
 path, moment, count = sys.argv[1:]
 checkpoint.INTERVAL, checkpoint._COST = 0, 1e9
 calls, real = itertools.count(1), getattr(os, moment)

@@ -1,16 +1,19 @@
+import gc
 import os
 import signal
 
 import chex
 import jax
+import jax.extend.backend
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 
 import jmlp
-from jmlp import heads
-from jmlp.training import batches
+from jmlp import heads, memory, programs
+from jmlp.runtime import group
+from jmlp.training import loop
 from tests.common import (
     CLASSIFIER,
     DROPPING,
@@ -124,11 +127,14 @@ def test_the_same_key_gives_the_same_bits(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("loss", [None, jmlp.loss], ids=["padded", "own loss"])
-def test_epochs_in_pieces_equal_whole_ones(loss, monkeypatch):
+def test_epochs_in_pieces_equal_whole_ones(loss, monkeypatch, calls):
     options = {"epochs": 3, "batch_size": 20, "validation": 0.25, "loss": loss}
     whole = jmlp.fit(KEY, DROPPING, X, Y, **options)
-    monkeypatch.setattr(batches, "_STRETCH_FLOPS", 1.7e8 if loss else 1.7e7)
+    assert loop.train_batches not in dict(calls)
+    monkeypatch.setattr(group, "TURN_FLOPS", 1.7e8 if loss else 1.7e7)
     assert_close_runs(whole, jmlp.fit(KEY, DROPPING, X, Y, **options))
+    pieces = [arguments[-1] for function, arguments in calls if function is loop.train_batches]
+    assert pieces == [4, 4, 2] * 3
 
 
 def test_other_seeds_rates_and_epochs_compile_nothing(compilations):
@@ -169,11 +175,12 @@ def test_ctrl_c_carries_the_result():
 
 
 def test_given_params_keep_their_scaling_and_stay_usable():
-    x, start = X.copy(), jmlp.fit(KEY, REGRESSOR, X, Y, epochs=5).params
+    x, start = X + 3, jmlp.fit(KEY, REGRESSOR, X, Y, epochs=5).params
     copy = jax.tree.map(np.array, start)
-    result = jmlp.fit(KEY, REGRESSOR, x + 3, Y, epochs=2, params=start)
+    result = jmlp.fit(KEY, REGRESSOR, x, Y, epochs=2, params=start)
     chex.assert_trees_all_equal(result.params["scaling"], copy["scaling"])
-    chex.assert_trees_all_equal((start, x), (copy, X))
+    chex.assert_trees_all_equal((start, x), (copy, X + 3))
+    assert not np.array_equal(result.params["head"]["w"], copy["head"]["w"])
     assert (
         "scaling"
         not in jmlp.fit(KEY, REGRESSOR, X, Y, epochs=1, params=jmlp.init(KEY, REGRESSOR)).params
@@ -239,6 +246,9 @@ def test_the_split_is_stratified_and_a_lone_row_trains():
         ({"loss": jmlp.loss, "sample_weight": Y**2}, "cannot be used with your own loss"),
         ({"loss": lambda p, m, x, y, key: y}, "must return one number"),
         ({"params": {"layers": [], "head": {}}}, "at layers.0.b"),
+        ({"standardize": "no"}, "standardize must be True or False"),
+        ({"shuffle": "False"}, "shuffle must be True or False"),
+        ({"progress": "no"}, "progress must be True or False"),
         ({"devices": 2}, r"jax.devices\(\)"),
     ],
 )
@@ -250,6 +260,56 @@ def test_bad_options(options, message):
 def test_a_network_too_large_is_refused_with_its_size():
     with pytest.raises(ValueError, match=r"parameters.* GB"):
         jmlp.fit(KEY, jmlp.mlp(3, [10**6, 10**6], heads.Mean()), X, Y)
+
+
+@pytest.mark.parametrize(
+    ("listing", "file"),
+    [
+        ("0::/pod/job", "pod/memory.max"),
+        ("4:cpu,cpuacct:/job\n3:memory:/job", "memory/job/memory.limit_in_bytes"),
+    ],
+)
+def test_a_containers_memory_limit_counts(listing, file, tmp_path, monkeypatch):
+    for path, text in ("proc/self/cgroup", listing), (f"sys/fs/cgroup/{file}", "100000000\n"):
+        (tmp_path / path).parent.mkdir(parents=True)
+        (tmp_path / path).write_text(text)
+    monkeypatch.setattr(memory, "SYSTEM_ROOT", tmp_path)
+    with pytest.raises(ValueError, match=r"but there is 0\.1 GB"):
+        jmlp.fit(KEY, jmlp.mlp(3, [2000, 2000], heads.Mean()), X, Y, epochs=1)
+
+
+def test_the_memory_of_the_chosen_devices_counts(monkeypatch):
+    def stats(device):
+        return {"bytes_limit": 10**8 if device.id == 2 else 10**10}
+
+    monkeypatch.setattr(type(jax.devices()[0]), "memory_stats", stats)
+    model = jmlp.mlp(3, [2000, 2000], heads.Mean())
+    with pytest.raises(ValueError, match=r"but there is 0\.1 GB"):
+        jmlp.fit(KEY, model, X, Y, epochs=1, devices=jax.devices()[1:3])
+
+
+def test_a_growing_table_seldom_compiles(compilations):
+    model, x, y = jmlp.mlp(3, [11], heads.Mean()), np.tile(X, (4, 1)), np.tile(Y, 4)
+    with compilations() as names:
+        for rows in range(520, 1000, 13):
+            jmlp.fit(KEY, model, x[:rows], y[:rows], epochs=1, validation=0.1)
+    assert 1 <= names.count("jit(run_epochs)") <= 2
+
+
+def test_compiled_programs_are_freed(monkeypatch):
+    def alive():
+        gc.collect()
+        return len(jax.extend.backend.get_backend().live_executables())
+
+    def square(x):
+        return x * x
+
+    monkeypatch.setattr(programs, "MOST_PROGRAMS", 3)
+    monkeypatch.setattr(programs, "_cache", type(programs._cache)())
+    before = alive()
+    for size in range(10):
+        programs.Program(square, own_code=size % 2)(np.ones(size))
+    assert 1 <= alive() - before <= 3
 
 
 @pytest.mark.parametrize(("function", "y"), [(jmlp.predict, Y[:, None]), (jmlp.forward, Y)])

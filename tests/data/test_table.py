@@ -1,3 +1,5 @@
+import weakref
+
 import chex
 import jax
 import numpy as np
@@ -7,9 +9,19 @@ import pytest
 from sklearn.datasets import load_digits
 
 import jmlp
-from jmlp import heads
-from jmlp.training import streaming
-from tests.common import CLASSIFIER, KEY, LABELS, REGRESSOR, X, Y, assert_same_run, relative_error
+from jmlp import heads, host
+from jmlp.runtime import streaming
+from tests.common import (
+    CLASSIFIER,
+    KEY,
+    LABELS,
+    REGRESSOR,
+    X,
+    Y,
+    assert_same_run,
+    member,
+    relative_error,
+)
 
 PIXELS = np.clip(128 + 60 * X, 0, 255).astype(np.uint8)
 
@@ -126,13 +138,7 @@ def test_a_constant_column_stays_harmless():
     assert relative_error(params, REGRESSOR, x, Y) < before + 0.05
 
 
-def test_a_constant_target_is_predicted():
-    np.testing.assert_allclose(
-        jmlp.predict(fit(y=np.full(256, 1e6)).params, REGRESSOR, X), 1e6, rtol=2e-3
-    )
-
-
-@pytest.mark.parametrize("wild", [3e3, -1e9])
+@pytest.mark.parametrize("wild", [3e3, 1e6, -1e9])
 def test_one_wild_cell_spoils_no_other_row(wild):
     spoiled, clean = (fit(x, epochs=400).params for x in (with_cell(X, (0, 0), wild), X))
     error = relative_error(spoiled, REGRESSOR, X[1:], Y[1:])
@@ -178,6 +184,24 @@ class TestAboveTheResidentSize:
         expected = float(jmlp.loss(on_disk.params, CLASSIFIER, x[rows], y[rows]))
         assert on_disk.history["val_loss"].min() == pytest.approx(expected, rel=1e-4)
 
+    def test_bagging_holds_no_more_chunks_than_one_network(self, rng, monkeypatch):
+        loaded, alive, load = [], [], streaming.Loader.load
+
+        def watched(*arguments):
+            chunk = load(*arguments)
+            loaded.append(weakref.ref(chunk.x))
+            alive.append(sum(each() is not None for each in loaded))
+            return chunk
+
+        monkeypatch.setattr(streaming.Loader, "load", watched)
+        monkeypatch.setattr(host, "cores", lambda: 2)
+        x, model = rng.normal(size=(4000, 3)), jmlp.ensemble(REGRESSOR, 10)
+        result = fit(x, x[:, 0], model, epochs=2, validation=0.1, bagging=True)
+        assert max(alive) <= 6
+        rows = result.validation_rows[7]
+        expected = jmlp.loss(member(result.params, 7), REGRESSOR, x[rows], x[rows, 0])
+        assert result.history["val_loss"][7].min() == pytest.approx(float(expected), rel=1e-4)
+
     def test_each_epoch_has_each_row_once_in_a_new_order(self):
         seen = []
 
@@ -190,12 +214,6 @@ class TestAboveTheResidentSize:
         first, second = seen[:5003], seen[5003:]
         assert sorted(first) == sorted(second) == list(range(5003))
         assert len(set(first[:1000]) & set(second[:1000])) < 500
-
-
-def test_validation_columns_in_another_order_are_refused():
-    frame = pd.DataFrame(X, columns=list("abc"))
-    with pytest.raises(ValueError, match="another order"):
-        fit(frame, validation=(frame[["c", "b", "a"]], Y))
 
 
 def test_a_centred_column_that_varies_in_one_row_only_is_accepted(rng):

@@ -7,7 +7,7 @@ import pytest
 
 import jmlp
 from jmlp import host
-from jmlp.training import members, placement
+from jmlp.runtime.scheduler import Scheduler
 from tests.common import (
     DROPPING,
     KEY,
@@ -87,7 +87,9 @@ def test_the_schedule_does_not_change_the_result(as_on_an_accelerator, monkeypat
     )
     assert shapes == [(5, n + 1) for n in range(threaded.history["loss"].shape[1])]
     as_on_an_accelerator()
-    monkeypatch.setattr(members, "fitting", lambda _: 4)  # a vmapped group of four, and one alone
+    monkeypatch.setattr(
+        Scheduler, "room_for", lambda *_: 4
+    )  # a vmapped group of four, and one alone
     assert_close_runs(threaded, jmlp.fit(KEY, FIVE, X, Y, **OPTIONS))
 
 
@@ -104,26 +106,15 @@ def test_threads_honour_the_callers_settings(x64):
     assert set(precisions) == {"highest"}
 
 
-def test_the_accelerator_loop_is_counted_and_lowers_for_cuda_and_tpu(
-    as_on_an_accelerator, monkeypatch
-):
-    calls, real = [], placement.programs
-
-    def spy(*arguments):
-        programs = real(*arguments)
-        return programs._replace(
-            advance=lambda *a: calls.append((programs.advance, a)) or programs.advance(*a)
-        )
-
+def test_the_accelerator_counts_its_steps_and_lowers_for_cuda_and_tpu(as_on_an_accelerator, calls):
     as_on_an_accelerator()
-    monkeypatch.setattr(members, "programs", spy)
     jmlp.fit(KEY, jmlp.ensemble(DROPPING, 4), X, Y, **OPTIONS)
-    advance, arguments = calls[0]
-    program = str(advance.trace(*arguments).jaxpr)
-    assert "scan[" in program
-    assert not any(word in program for word in ("while[", "cond[", "callback"))
+    function, arguments = calls[1]
+    program = str(jax.make_jaxpr(function)(*arguments))
+    assert program.count("while[") == 1  # over the epochs; a loop over steps never waits
+    assert not any(word in program for word in ("cond[", "callback"))
     leaves, structure = jax.tree.flatten(arguments)
-    flat = jax.jit(lambda *leaves: jax.tree.leaves(advance(*structure.unflatten(leaves))))
+    flat = jax.jit(lambda *leaves: jax.tree.leaves(function(*structure.unflatten(leaves))))
     with jax.default_matmul_precision("highest"):
         exported = jax.export.export(flat, platforms=["cuda", "tpu"])(*leaves)
     assert exported.platforms == ("cuda", "tpu")
@@ -132,20 +123,14 @@ def test_the_accelerator_loop_is_counted_and_lowers_for_cuda_and_tpu(
 
 @pytest.mark.parametrize("count", [2, 4])
 @pytest.mark.parametrize("model", [DROPPING, FIVE], ids=["rows", "members"])
-def test_devices_give_the_one_device_result(model, count, monkeypatch):
+def test_devices_give_the_one_device_result(model, count, calls):
     """25 rows a batch and 5 members divide evenly among neither."""
-    programs, real = [], placement.programs
-
-    def spy(*arguments):
-        advance = real(*arguments).advance
-        return real(*arguments)._replace(
-            advance=lambda *a: programs.append(advance.lower(*a)) or advance(*a)
-        )
-
     alone = jmlp.fit(KEY, model, X, Y, **OPTIONS)
-    monkeypatch.setattr(members, "programs", spy)
     assert_close_runs(alone, jmlp.fit(KEY, model, X, Y, devices=jax.devices()[:count], **OPTIONS))
-    assert "all-" in programs[0].compile().as_text()  # a collective: the work really was split
+    function, arguments = calls[-1]
+    whole = jax.tree.leaves(arguments)[0].sharding
+    program = jax.jit(function, out_shardings=whole).lower(*arguments).compile().as_text()
+    assert "all-" in program  # a collective: the work really was split
 
 
 WORKER = """
@@ -155,7 +140,7 @@ jax.config.update("jax_cpu_collectives_implementation", "gloo")
 jax.distributed.initialize(address, 2, int(rank), coordinator_bind_address=address)
 import jmlp
 from jmlp.storage import container
-from tests.training.test_members import DROPPING, FIVE, KEY, OPTIONS, X, Y
+from tests.runtime.test_members import DROPPING, FIVE, KEY, OPTIONS, X, Y
 writes, write = [], container.write
 container.write = lambda *arguments: (writes.append(1), write(*arguments))
 for name, model in ("rows", DROPPING), ("members", FIVE):

@@ -1,0 +1,129 @@
+"""Trains any number of jobs: puts them in groups, and gives the groups their turns."""
+
+import collections
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any
+
+import jax
+import numpy as np
+
+from jmlp import checks, column_names, host, memory
+from jmlp.data.parts import take
+from jmlp.runtime.group import Group, Programs, batch_of
+from jmlp.runtime.jobs import Job
+from jmlp.runtime.placement import Placement
+from jmlp.runtime.streaming import Loader, is_resident
+from jmlp.training import tuning
+from jmlp.training.batches import DATA
+from jmlp.training.result import Result
+from jmlp.training.stopping import Status, Stopping
+
+_MEMORY_SHARE = 0.5
+
+
+class Scheduler:
+    """Runs the jobs of one call, which share its rows on the device and its traced programs."""
+
+    def __init__(self, placement: Placement) -> None:
+        self.placement, self.loader = placement, Loader(placement)
+        self.programs: Programs = {}
+
+    def room_for(self, job: Job) -> int:
+        """How many such jobs fit in memory at once."""
+        fitting = _MEMORY_SHARE * memory.capacity(self.placement.devices) / job.footprint
+        return int(np.clip(fitting, 1, 1024))
+
+    def groups(self, jobs: Sequence[Job]) -> list[Group]:
+        """A group for each job or, where they are vmapped, for as many alike as fit."""
+        together = [[job] for job in jobs]
+        if self.placement.vmapped:
+            alike = collections.defaultdict(list)
+            for job in jobs:
+                alike[_signature(job)].append(job)
+            together = []
+            for family in alike.values():
+                size = self.room_for(family[0])
+                for own in (family[i : i + size] for i in range(0, len(family), size)):
+                    together += [own] if _in_step(own) else [[job] for job in own]
+        return [Group(own, self.loader, self.programs) for own in together]
+
+    def run(
+        self, groups: Sequence[Group], between: Callable[[], None], until: int | None = None
+    ) -> None:
+        """Trains the groups to their end, or to epoch `until`. `between` follows each turn."""
+
+        def unfinished(group: Group) -> bool:
+            return group.running and (until is None or group.epoch < until)
+
+        def turn(group: Group) -> Group:
+            group.advance(one_epoch=until is not None)
+            return group
+
+        waiting = collections.deque(filter(unfinished, groups))
+        threads = min(self.placement.threads, len(waiting))
+        if threads <= 1:
+            while waiting:
+                waiting.extend(filter(unfinished, [turn(waiting.popleft())]))
+                between()
+            return
+        task = host.with_my_settings(turn)
+        pending: set[Future[Group]] = set()
+        with host.workers(threads) as pool:
+            while waiting or pending:
+                while waiting and len(pending) < 2 * threads:
+                    pending.add(pool.submit(task, waiting.popleft()))
+                done, pending = wait(pending, return_when=FIRST_COMPLETED)
+                waiting.extend(filter(unfinished, (future.result() for future in done)))
+                between()
+
+
+def results(groups: Sequence[Group], unfinished: Status = Status.RUNNING) -> dict[Job, Result]:
+    """Each job's result so far, on the host. Those that still run get the status `unfinished`."""
+    return {
+        job: result_of(job, stopping, history, unfinished)
+        for group in groups
+        for job, stopping, history in group.fetch(lambda state: state.stopping)
+    }
+
+
+def result_of(job: Job, stopping: Stopping, history: Any, unfinished: Status) -> Result:
+    """A job's result, from its state on the host."""
+    params, model = stopping.best_params, job.setup.objective.model
+    if job.choice is not None and tuning.recalibrates(model):
+        x = job.split.train[DATA].table.arrays.x
+        rows = job.split.train[DATA].at(tuning.sample_rows(len(job.split.train[DATA])))
+        x = take(x, rows).astype(checks.float_dtype())
+        params = jax.device_get(tuning.recalibrated(params, model, x, *job.choice[2:]))
+    return Result(
+        params | column_names.entry(job.columns),
+        dict(zip(job.setup.history_names, history.T, strict=True)),
+        int(stopping.best_epoch),
+        int(stopping.status or unfinished),
+        float(job.setup.objective.l2),  # type: ignore[arg-type]
+        job.split.held_out,
+    )
+
+
+def _signature(job: Job) -> Any:
+    """Jobs with equal signatures can share a vmapped call."""
+    sets = [
+        (rows.table, len(rows), is_resident(rows.table) or rows)
+        for side in job.split[:2]
+        for rows in side.values()  # type: ignore[attr-defined]
+    ]
+    leaves, structure = jax.tree.flatten((job.setup, job.params, job.layout))
+    return structure, *map(np.shape, leaves), *map(int, jax.tree.leaves(job.layout)), *sets
+
+
+def _in_step(jobs: Sequence[Job]) -> bool:
+    """False for jobs that were saved at different points, as threads leave them."""
+    positions = {
+        (
+            int(job.resumed.state.stopping.epochs),
+            batch_of(job.resumed, int(job.layout.steps_per_epoch)),
+        )  # type: ignore[arg-type]
+        for job in jobs
+        if job.resumed is not None and job.resumed.state.stopping.status == Status.RUNNING
+    }
+    return len(positions) <= 1

@@ -1,0 +1,75 @@
+"""The end of an epoch: keeping the best params, and deciding whether to go on."""
+
+import enum
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from jmlp.description import Params
+
+
+class Status(enum.IntEnum):
+    """Whether a network still trains, or why not. Files hold these numbers."""
+
+    RUNNING = 0
+    EPOCHS = 1
+    PATIENCE = 2
+    TARGET_LOSS = 3
+    DIVERGED = 4
+    CALLBACK = 5
+    INTERRUPTED = 6
+
+
+class Limits(NamedTuple):
+    """When to stop."""
+
+    epochs: ArrayLike
+    patience: ArrayLike
+    target_loss: ArrayLike
+
+
+class Stopping(NamedTuple):
+    """The state of early stopping. Without validation, the last finite epoch is the best."""
+
+    status: Array
+    epochs: Array  # finished so far
+    best_epoch: Array
+    best_loss: Array
+    best_params: Params
+
+
+def start(params: Params) -> Stopping:
+    """The state before the first epoch."""
+    status, epochs, best_epoch = (jnp.full((), n, jnp.int32) for n in (Status.RUNNING, 0, -1))
+    return Stopping(status, epochs, best_epoch, jnp.full((), _no_loss(), float), params)
+
+
+def update(
+    stopping: Stopping, limits: Limits, params: Params, loss: Array, val_loss: Array | None
+) -> Stopping:
+    """The state after an epoch that ended on `params`. A run that has stopped stays as it is."""
+    status, epoch, best_epoch, best_loss, best_params = stopping
+    finite = jnp.isfinite(loss + sum(jnp.sum(0 * leaf) for leaf in jax.tree.leaves(params)))
+    counts = is_best = finite & (status == Status.RUNNING)
+    if val_loss is not None:
+        is_best &= (val_loss < best_loss) | (best_loss >= _no_loss())
+        best_loss = jnp.where(is_best & jnp.isfinite(val_loss), val_loss, best_loss)
+    best_epoch = jnp.where(is_best, epoch, best_epoch)
+    for reached, reason in [
+        (~finite, Status.DIVERGED),
+        (loss <= limits.target_loss, Status.TARGET_LOSS),
+        (epoch - best_epoch >= limits.patience, Status.PATIENCE),
+        (epoch + 1 >= limits.epochs, Status.EPOCHS),
+    ]:
+        status = jnp.where(reached & (status == Status.RUNNING), int(reason), status)
+    best_params = optax.tree.where(is_best, params, best_params)
+    return Stopping(status, epoch + counts, best_epoch, best_loss, best_params)
+
+
+def _no_loss() -> float:
+    """Not infinity, which `jax_debug_infs` would report."""
+    return float(jnp.finfo(jnp.result_type(float)).max)

@@ -1,0 +1,176 @@
+"""The length and the penalty of a run that was given no `epochs`, chosen by trial runs.
+
+Each candidate is trained on four fifths of the rows and scored on the rest. The choice runs in
+NumPy for `fit`, and in JAX under `train`.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jmlp import checks
+from jmlp.description import Params
+from jmlp.model import Model
+from jmlp.programs import ModelFunction
+from jmlp.randomness import Seed, Stream, branch
+from jmlp.training import batches, splits
+from jmlp.training.batches import DATA, Data
+from jmlp.training.loop import Setup
+from jmlp.training.options import LEAST_EPOCHS, Options
+
+_SCORED_ROWS = 1024  # of each trial, at most
+_LEAST_ROWS = 20  # with fewer, held-out rows cannot tell XOR from noise
+_HALF_TRUST = 300  # rows at which a learned spread keeps half of its variation
+_OFFSETS = np.linspace(-3, 3, 49)  # tried on the raw outputs that set the spread
+
+
+class Candidate(NamedTuple):
+    """Lengths are shares of the default number of epochs."""
+
+    trial_length: float
+    length: float
+    penalty: float = 0.0  # l2 times the number of rows
+    margin: float = 0.0  # standard errors by which it must beat the best before it
+
+
+_WITH_PENALTIES = [
+    Candidate(0.1, 0.1, 30),
+    Candidate(0.1, 0.1, 10),
+    Candidate(0.1, 0.1, 3),
+    Candidate(1 / 3, 1 / 3, 1),
+    Candidate(1 / 3, 1, 0.1),
+    Candidate(1 / 3, 1, 0, margin=2),
+]
+_LENGTHS_ALONE = [Candidate(share, share) for share in (0.01, 0.03, 0.1, 1 / 3, 1)]
+
+
+class Choice(NamedTuple):
+    """What the trials chose."""
+
+    epochs: Any
+    l2: Any
+    spread_slope: Any  # with the offset, the correction of a head's learned spread
+    spread_offset: Any
+
+
+class Trials(NamedTuple):
+    """A trial for each candidate on each fold."""
+
+    candidates: list[Candidate]
+    held_out: Any  # row numbers, `(folds, rows)`
+    choices: Choice  # for the final run, each field over the candidates
+    trial_epochs: Any
+
+
+def applies(options: Options, setup: Setup, data: Data) -> bool:
+    """Whether the run's length is open, and there are neither too few rows nor plenty."""
+    decided = options.epochs, options.validation, options.target_loss
+    if not options.only_targets or any(option is not None for option in decided):
+        return False
+    return bool(data.train[DATA].count >= _LEAST_ROWS and setup.limits.epochs > LEAST_EPOCHS)  # type: ignore[operator]
+
+
+def plan(seed: Seed, options: Options, setup: Setup, data: Data, labels: Any) -> Trials:
+    """The trials for a run to which they apply."""
+    rows, epochs = int(data.train[DATA].count), np.asarray(setup.limits.epochs)  # type: ignore[arg-type]
+    # A penalty would pull given params towards 0, and away from what they have learned.
+    free = options.l2 is None and options.params is None
+    candidates = _WITH_PENALTIES if free else _LENGTHS_ALONE
+    trial_length, length, penalty, _ = np.transpose(candidates)
+    folds, size = 4 if rows < 100 else 2 if rows < 500 else 1, min(rows // 5, _SCORED_ROWS)
+    order = splits.random_order(branch(seed, Stream.TRIALS), rows, labels)
+    l2 = setup.objective.l2 + (penalty / rows).astype(checks.float_dtype())
+    slope = np.full(len(candidates), rows / (rows + _HALF_TRUST), checks.float_dtype())
+    trial_epochs, final_epochs = np.ceil(epochs * np.array([trial_length, length]) - 1e-6).astype(
+        np.int32
+    )
+    choices = Choice(final_epochs, l2, slope, 0 * slope)
+    return Trials(candidates, order[: folds * size].reshape(folds, size), choices, trial_epochs)
+
+
+def with_choice(setup: Setup, data: Data, epochs: Any, l2: Any) -> Setup:
+    """The setup of a run of this length and penalty."""
+    steps = epochs.astype(checks.float_dtype()) * int(data.steps_per_epoch)  # type: ignore[arg-type]
+    return dataclasses.replace(
+        setup,
+        objective=dataclasses.replace(setup.objective, l2=l2),
+        hyperparameters=setup.hyperparameters._replace(schedule_steps=steps),
+        limits=setup.limits._replace(epochs=epochs),
+    )
+
+
+def without_fold(data: Data, held_out: int) -> Data:
+    """The layout for a trial. It keeps the steps of an epoch, and so shares the run's program."""
+    whole = data.train[DATA]
+    count = np.int32(int(whole.count) - held_out)  # type: ignore[arg-type]
+    size = np.minimum(whole.batch_size, count)
+    steps = batches.like(whole.batches, -(-count // size))
+    own = dataclasses.replace(whole, count=count, batch_size=size, batches=steps)
+    return dataclasses.replace(data, train={DATA: own})
+
+
+def recalibrates(model: Model) -> bool:
+    """Whether the head learns a spread, in a linear output layer."""
+    return model.head.spread_outputs is not None and not model.head.defines("apply")
+
+
+def padded_rows(rows: Any) -> Any:
+    """`rows`, repeated up to the one size that is scored, so that all counts share a program."""
+    return rows[np.arange(_SCORED_ROWS) % len(rows)]
+
+
+def sample_rows(count: int) -> Any:
+    """Row numbers of that size, spread evenly over `count` rows."""
+    return np.arange(_SCORED_ROWS) * count // _SCORED_ROWS
+
+
+@ModelFunction
+def held_out_losses(params: Params, model: Model, x: Array, y: Array, slope: Array) -> Array:
+    """Each row's loss for each offset of the spread, `(offsets, rows)`."""
+    outputs = model.forward(params, x)
+    centre = jnp.mean(outputs, axis=0)
+
+    def losses(offset: Any) -> Array:
+        return model.score(params, _corrected(model, outputs, centre, slope, offset), y)
+
+    if not recalibrates(model):
+        return model.score(params, outputs, y)[None]
+    return jax.vmap(losses)(jnp.asarray(_OFFSETS, float))
+
+
+def choose(trials: Trials, losses: Any, weight: Any) -> Choice:
+    """From `losses`, `(candidates, offsets, rows)`, of the held-out rows that have this weight."""
+    xp = checks.namespace(losses, weight)
+    share = (weight / xp.maximum(weight.sum(), 1e-30))[None, None]
+    losses = xp.where(share > 0, xp.clip(xp.nan_to_num(losses, nan=1e15), -1e15, 1e15), 0)
+    offsets = (losses * share).sum(axis=-1).argmin(axis=1)
+    losses, share = xp.take_along_axis(losses, offsets[:, None, None], axis=1)[:, 0], share[0, 0]
+    best: Any = 0
+    for number, candidate in enumerate(trials.candidates):
+        gains = losses[best] - losses[number]
+        gain = gains @ share
+        error = xp.sqrt(xp.square((gains - gain) * share).sum())
+        best = xp.where(gain >= candidate.margin * error, number, best)
+    offset = xp.asarray(_OFFSETS, checks.float_dtype())[offsets[best]]
+    return Choice(*(xp.asarray(each)[best] for each in trials.choices[:3]), offset)
+
+
+@ModelFunction
+def recalibrated(params: Params, model: Model, x: Array, slope: Any, offset: Any) -> Params:
+    """The params with their spread made more even over the rows `x`, and then widened.
+
+    A spread learned from the training rows follows their noise, and is too narrow for new ones.
+    """
+    centre = jnp.mean(model.forward(params, x), axis=0)
+    w, b = params["head"]["w"], params["head"]["b"]
+    w, b = _corrected(model, w, 0, slope, 0), _corrected(model, b, centre, slope, offset)
+    return params | {"head": {"w": w, "b": b}}
+
+
+def _corrected(model: Model, outputs: Array, centre: Any, slope: Any, offset: Any) -> Array:
+    spread = centre + slope * (outputs - centre) + offset
+    return jnp.where(np.asarray(model.head.spread_outputs), spread, outputs)

@@ -1,0 +1,59 @@
+"""With no option set, `fit` neither memorizes noise nor gives up on exact functions."""
+
+import jax
+import numpy as np
+import pytest
+from sklearn.datasets import load_diabetes
+
+import jmlp
+from jmlp import heads
+from tests.common import KEY, relative_error
+
+
+def test_intervals_cover_new_rows_of_a_small_table():
+    x, y = load_diabetes(return_X_y=True)
+    model, covered = jmlp.mlp(10, [64, 64], heads.Gaussian()), []
+    for seed in range(4):
+        train, test = np.split(np.random.default_rng(seed).permutation(442), [300])
+        params = jmlp.fit(jax.random.key(seed), model, x[train], y[train]).params
+        low, high = jmlp.predict_interval(params, model, x[test])
+        covered.append(np.mean((low <= y[test]) & (y[test] <= high)))
+    assert 0.85 < np.mean(covered) < 0.95
+
+
+@pytest.mark.parametrize(
+    ("head", "constant"),
+    [
+        (heads.Mean(), 1.0),
+        (heads.Median(), np.sqrt(2 / np.pi)),
+        (heads.Quantile([0.05, 0.95]), 0.1031),  # the normal density at those quantiles
+        (heads.Gaussian(), 0.5 * np.log(2 * np.pi * np.e)),
+        (heads.Mixture(2), 0.5 * np.log(2 * np.pi * np.e)),
+        (heads.Bernoulli(), np.log(2)),
+        (heads.Categorical(2), np.log(2)),
+    ],
+    ids=repr,
+)
+def test_noise_is_not_memorized(head, constant, rng):
+    x, y = rng.normal(size=(5200, 8)), rng.normal(size=5200)
+    y = y > 0 if head.labels else (y - y[:200].mean()) / y[:200].std()
+    model = jmlp.mlp(8, [64], head)
+    params = jmlp.fit(KEY, model, x[:200], y[:200]).params
+    assert jmlp.loss(params, model, x[200:], y[200:]) < 1.07 * constant
+
+
+@pytest.mark.parametrize("head", [heads.Mean(), heads.Bernoulli()], ids=repr)
+@pytest.mark.parametrize("repeats", [1, 25])
+def test_xor_fits(head, repeats):
+    x, y = np.tile([[0, 0], [0, 1], [1, 0], [1, 1]], (repeats, 1)), np.tile([0, 1, 1, 0], repeats)
+    model = jmlp.mlp(2, [16], head)
+    np.testing.assert_allclose(
+        jmlp.predict(jmlp.fit(KEY, model, x, y).params, model, x), y, 0, 0.01
+    )
+
+
+@pytest.mark.parametrize("rows", [30, 100, 1000])
+def test_an_exact_function_fits(rows):
+    x = np.linspace(-3, 3, rows)[:, None]
+    y, model = np.sin(2 * x[:, 0]), jmlp.mlp(1, [64, 64], heads.Mean())
+    assert relative_error(jmlp.fit(KEY, model, x, y).params, model, x, y) < 0.03
