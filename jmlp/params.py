@@ -1,4 +1,4 @@
-"""Params as a whole: their names, their weight matrices, which of them learn, and whether they fit a model."""
+"""Params as a whole: their names, which of them learn, and whether they fit a model."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -51,7 +51,7 @@ def squared_weights(params: Params) -> Any:
 
 
 def learns(params: Params, model: AnyModel, freeze: Sequence[str] = ()) -> Params:
-    """A pytree like `params`: True where they learn, and are under none of the names in `freeze`."""
+    """A pytree like `params`: True where they learn, and are under no name in `freeze`."""
     mask = jax.tree.map(lambda _: True, params)
     mask |= jax.tree.map(lambda _: False, scaling.split(params)[1])
     mask["layers"] = learns_all(model.member.layers, params["layers"])

@@ -9,11 +9,13 @@ from jmlp.checks import HostArray
 from jmlp.data import parts
 from jmlp.heads import Head
 
-_NINES = [10.0**digits - step for digits in range(3, 10) for step in (1, 0.1, 0.01)]
+_NINES = [999.9, 999.99, 9999.9, 9999.99, *(10**digits - 1 for digits in range(3, 8))]
 # Surveys use nines, well logs -999.25, integer formats their limits, and netCDF the huge ones.
-_CODES = [999.25, 32767, 32768, 65535, 2**31 - 1, 2**31, 1e20, 1e30, 9.96921e36, 3.4028235e38]
+_CODES = [999.25, 32767, 32768, 65535, 2**31 - 1, 1e20, 9.96921e36, 3.4028235e38]
 _MISSING_CODES = np.float32([-99, -99.9, -99.99, *np.outer([1, -1], _NINES + _CODES).flat])
-_CODE_GAP = 2  # a code lies at least this many ranges of the other values away from them
+# A code lies this many ranges of the other values below them, or above them. True tails are
+# usually upper ones.
+_GAP_BELOW, _GAP_ABOVE = 2, 5
 _FAR_TARGETS = 1e4  # in units of the scaling
 
 
@@ -69,14 +71,15 @@ def refuse_missing_codes(
         others = values[~coded & counted].astype(np.float64)
         if not len(others) or not (span := np.ptp(others)):
             continue
-        far = (values < others.min() - _CODE_GAP * span) | (
-            values > others.max() + _CODE_GAP * span
-        )
+        low, high = others.min(), others.max()
+        far = values < low - _GAP_BELOW * span
+        if np.median(others) > low:  # among amounts that are mostly 0, nines are a cap
+            far |= values > high + _GAP_ABOVE * span
         for row in np.flatnonzero(far & counted)[:1]:
             where = checks.cell([row, column][: array.ndim])
             raise ValueError(
                 f"{name} is {values[row]:g} at {where}, where the other values run from "
-                f"{others.min():.4g} to {others.max():.4g}. That looks like a code for a missing "
+                f"{low:.4g} to {high:.4g}. That looks like a code for a missing "
                 "value: fill or drop it. If it is a true value, change it slightly."
             )
 

@@ -20,7 +20,7 @@ from jmlp.training.batches import DATA
 from jmlp.training.options import Options, default_batch_size
 
 _METRICS = ("loss", "accuracy", "val_loss", "val_accuracy")
-_OLD_B2, _B2 = 0.95, 0.999
+_B2 = 0.95
 
 
 def held_out_rows(seed: Seed, model: AnyModel, tables: Tables, options: Options) -> Any:
@@ -63,7 +63,7 @@ def identity(
     size = min(count, options.batch_size or size)
     names = fingerprint.optimizer_names(options)
     target = dtype(-np.inf if options.target_loss is None else options.target_loss)
-    rate, steps, _ = setup.hyperparameters
+    rate, steps, *_ = setup.hyperparameters
     numbers = rate, setup.objective.l2, steps, setup.limits.epochs, setup.limits.patience, target
     new_features = [*(options.terms or {}), *options.freeze]
     given = [each.params for each in jobs if "head" in each.params]
@@ -100,7 +100,7 @@ def upgraded(saved: Saved, jobs: Sequence[Job]) -> Saved:
     if setup.optimizer in ("adam", "adamw", "nadam"):
         # Adam's mean square is stored before its bias correction, which depends on b2.
         steps = np.maximum(old["state.opt_state.0.count"], 1)
-        factor = (1 - _B2**steps) / (1 - _OLD_B2**steps)
+        factor = (1 - setup.hyperparameters.b2**steps) / (1 - _B2**steps)
         for name in [name for name in new if name.startswith("state.opt_state.0.nu.")]:
             new[name] = (new[name].T * factor).T
     return saved._replace(tensors=new)

@@ -34,7 +34,7 @@ def tuned(seed: Seed, options: Options, jobs: Sequence[Job], scheduler: Schedule
     ]
     runs = [
         dataclasses.replace(job, setup=setup, layout=layout, split=fold, columns=None)
-        for epochs, l2 in zip(trials.trial_epochs, trials.choices.l2, strict=True)
+        for epochs, l2 in zip(trials.epochs, trials.l2, strict=True)
         for setup in [tuning.with_choice(job.setup, layout, epochs, l2)]
         for fold in folds
     ]

@@ -17,7 +17,7 @@ Read = Callable[[str, Any], Any]  # from a name and a user's value to an array
 def read_examples(
     read: Read, model: Model, x: Any, y: Any, weight: Any, own_loss: bool, suffix: str = ""
 ) -> tuple[Examples, Any]:
-    """The arrays, and `y` as the head's targets. Those are None if only the user's loss takes it."""
+    """The arrays, and `y` as the head's targets. Those are None if the head cannot take it."""
     x = read(f"x{suffix}", x)
     checks.matrix(f"x{suffix}", x.shape, model.features)
 

@@ -14,20 +14,12 @@ from jmlp.randomness import Seed, Stream, branch
 from jmlp.training import batches, stopping
 from jmlp.training.batches import DATA, Batch, Data, Dataset
 from jmlp.training.objective import Metrics, Objective
-from jmlp.training.optimizers import OPTIMIZERS, SCHEDULES, Optimizer, Schedule
+from jmlp.training.optimizers import OPTIMIZERS, SCHEDULES, Hyperparameters, Optimizer, Schedule
 from jmlp.training.step import State, first_state, update
 from jmlp.training.stopping import Limits, Status, Stopping
 
 T = TypeVar("T")
 Totals = dict[str, Array]  # for each metric, its weighted sum and the sum of the weights
-
-
-class Hyperparameters(NamedTuple):
-    """The optimizer's settings. They are traced, so that changing one compiles nothing."""
-
-    learning_rate: ArrayLike
-    schedule_steps: ArrayLike
-    gradient_unit: ArrayLike  # 1, or less where a loss in the user's units has tiny gradients
 
 
 @jax.tree_util.register_dataclass
@@ -69,12 +61,12 @@ class Setup:
         """The optimizer, with this step's learning rate."""
         if not isinstance(self.optimizer, str):
             return self.optimizer
-        rate, steps, unit = self.hyperparameters
+        own = self.hyperparameters
         if callable(self.schedule):
             rate = self.schedule(step)
         else:
-            rate = rate * SCHEDULES[self.schedule](step, jnp.asarray(steps))
-        return OPTIMIZERS[self.optimizer].build(rate, unit)
+            rate = own.learning_rate * SCHEDULES[self.schedule](step, own.schedule_steps)
+        return OPTIMIZERS[self.optimizer].build(own._replace(learning_rate=rate))
 
 
 class TrainState(NamedTuple):

@@ -23,10 +23,19 @@ _WARM_UP = 0.05  # the share of a cosine run over which the rate rises
 _UNITS, _LEAST_UNITS = 400, 25  # hidden units at which Adam has its listed rate, and 4 times it
 
 
-class NamedOptimizer(NamedTuple):
-    """`build(rate, unit)` and the default rate. `unit` scales any epsilon with the gradients."""
+class Hyperparameters(NamedTuple):
+    """The settings of a named optimizer. They are traced, so that changing one compiles nothing."""
 
-    build: Callable[[ArrayLike, ArrayLike], Optimizer]
+    learning_rate: Any
+    schedule_steps: Any
+    b2: Any  # Adam's decay of the mean square
+    gradient_unit: Any  # scales any epsilon; below 1 where a loss in tiny units has tiny gradients
+
+
+class NamedOptimizer(NamedTuple):
+    """How to build an optimizer for one step, and its default rate."""
+
+    build: Callable[[Hyperparameters], Optimizer]
     rate: float
     rate_by_size: bool = False
 
@@ -37,21 +46,33 @@ class NamedOptimizer(NamedTuple):
         return self.rate * math.sqrt(_UNITS / max(units, _LEAST_UNITS) if self.rate_by_size else 1)
 
 
-def _sgd(rate: ArrayLike, _: ArrayLike, **settings: Any) -> Optimizer:
-    return optax.sgd(rate, **settings)
+def default_b2(steps_per_epoch: int) -> float:
+    """A memory of 10 epochs, from 20 to 1,000 steps.
+
+    A short memory converges faster. But one that forgets a rare row before it returns damps that
+    row's gradient, and so biases probabilities and means.
+    """
+    return 1 - 1 / min(max(10 * steps_per_epoch, 20), 1000)
 
 
-def _adam(rate: ArrayLike, unit: Any, variant: Any = optax.adam, **settings: Any) -> Optimizer:
+def _sgd(h: Hyperparameters, **settings: Any) -> Optimizer:
+    return optax.sgd(h.learning_rate, **settings)
+
+
+def _adam(h: Hyperparameters, variant: Any = optax.adam, **settings: Any) -> Optimizer:
+    eps = 1e-8 * h.gradient_unit
     # Without eps_root, a run has no derivative wherever a gradient was exactly 0.
-    return variant(rate, eps=1e-8 * unit, eps_root=(1e-12 * unit) ** 2, **settings)
+    return variant(h.learning_rate, b2=h.b2, eps=eps, eps_root=(1e-4 * eps) ** 2, **settings)
 
 
-def _adagrad(rate: ArrayLike, unit: Any) -> Optimizer:
-    return optax.adagrad(rate, initial_accumulator_value=0, eps=1e-10 * unit**2)
+def _adagrad(h: Hyperparameters) -> Optimizer:
+    return optax.adagrad(
+        h.learning_rate, initial_accumulator_value=0, eps=1e-10 * h.gradient_unit**2
+    )
 
 
-def _rmsprop(rate: ArrayLike, unit: Any) -> Optimizer:
-    return optax.rmsprop(rate, eps=1e-8 * unit**2)
+def _rmsprop(h: Hyperparameters) -> Optimizer:
+    return optax.rmsprop(h.learning_rate, eps=1e-8 * h.gradient_unit**2)
 
 
 _adamw = functools.partial(_adam, variant=optax.adamw, weight_decay=0.1, mask=weight_mask)
@@ -61,13 +82,15 @@ OPTIMIZERS = {
     "momentum": NamedOptimizer(functools.partial(_sgd, momentum=0.9), 0.01),
     "nag": NamedOptimizer(functools.partial(_sgd, momentum=0.9, nesterov=True), 0.01),
     "adagrad": NamedOptimizer(_adagrad, 0.03),
-    "adadelta": NamedOptimizer(lambda rate, _: optax.adadelta(rate), 1.0),
+    "adadelta": NamedOptimizer(lambda h: optax.adadelta(h.learning_rate), 1.0),
     "rmsprop": NamedOptimizer(_rmsprop, 0.002),
     "adam": NamedOptimizer(_adam, 0.005, rate_by_size=True),
-    "adamax": NamedOptimizer(lambda rate, unit: optax.adamax(rate, eps=1e-8 * unit), 0.01),
+    "adamax": NamedOptimizer(
+        lambda h: optax.adamax(h.learning_rate, eps=1e-8 * h.gradient_unit), 0.01
+    ),
     "nadam": NamedOptimizer(functools.partial(_adam, nesterov=True), 0.005, rate_by_size=True),
     "adamw": NamedOptimizer(_adamw, 0.005, rate_by_size=True),
-    "lbfgs": NamedOptimizer(lambda *_: optax.lbfgs(), 1.0),
+    "lbfgs": NamedOptimizer(lambda _: optax.lbfgs(), 1.0),
 }
 
 

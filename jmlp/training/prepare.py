@@ -13,7 +13,7 @@ from jmlp.programs import Static
 from jmlp.randomness import Seed
 from jmlp.training import batches, optimizers, own_code
 from jmlp.training.batches import DATA, Data, Dataset, Examples
-from jmlp.training.loop import Hyperparameters, Setup
+from jmlp.training.loop import Setup
 from jmlp.training.objective import Objective
 from jmlp.training.options import Options, default_batch_size, default_epochs
 from jmlp.training.stopping import Limits
@@ -82,8 +82,11 @@ def prepare(
     setup = Setup(
         seed,
         objective,
-        Hyperparameters(
-            _float(options.rate_for(model)), _float(epochs * steps), _gradient_unit(options, params)
+        optimizers.Hyperparameters(
+            _float(options.rate_for(model)),
+            _float(epochs * steps),
+            _float(optimizers.default_b2(steps)),
+            _gradient_unit(options, params),
         ),
         Limits(
             np.int32(min(epochs, MOST_STEPS // steps)),

@@ -202,7 +202,6 @@ def _scaling(model: Model, call: _Call, rows: Array, options: Options) -> Params
 def _run_trials(trials: tuning.Trials, setup: Setup, params: Params, data: Data) -> tuning.Choice:
     whole = data.train[DATA]
     x, y, weight = examples = jax.lax.stop_gradient(whole.arrays)
-    choices = jax.lax.stop_gradient(trials.choices)
     data = tuning.without_fold(data, trials.held_out.shape[1])
 
     def losses(epochs: Array, l2: Array, held_out: Array) -> Array:
@@ -217,13 +216,13 @@ def _run_trials(trials: tuning.Trials, setup: Setup, params: Params, data: Data)
             setup.objective.model,
             x[scored],
             y[scored],
-            choices.spread_slope[0],
+            trials.choices.spread_slope[0],
         )
         return each[:, : len(held_out)]  # type: ignore[no-any-return]
 
     def on_all_folds(candidate: tuple[Array, Array]) -> Array:
         return jnp.hstack(jax.vmap(losses, (None, None, 0))(*candidate, trials.held_out))
 
-    found = jax.lax.map(on_all_folds, (trials.trial_epochs, choices.l2))
+    found = jax.lax.map(on_all_folds, (trials.epochs, jax.lax.stop_gradient(trials.l2)))
     rows = trials.held_out.ravel()
     return tuning.choose(trials, found, jnp.ones(len(rows)) if weight is None else weight[rows])

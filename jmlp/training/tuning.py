@@ -34,17 +34,16 @@ class Candidate(NamedTuple):
     trial_length: float
     length: float
     penalty: float = 0.0  # l2 times the number of rows
-    margin: float = 0.0  # standard errors by which it must beat the best before it
+    margin: float = 1.0  # standard errors by which it must beat the best before it
 
 
-_WITH_PENALTIES = [
-    Candidate(0.1, 0.1, 30),
-    Candidate(0.1, 0.1, 10),
-    Candidate(0.1, 0.1, 3),
-    Candidate(1 / 3, 1 / 3, 1),
-    Candidate(1 / 3, 1, 0.1),
-    Candidate(1 / 3, 1, 0, margin=2),
+_PENALIZED = [Candidate(0.1, 0.1, penalty) for penalty in (30, 10, 3)] + [
+    Candidate(1 / 3, 1 / 3, 1)
 ]
+# A point prediction may be of an exact function, and degrades gently if it runs too long.
+_FOR_POINTS = [*_PENALIZED, Candidate(1 / 3, 1, 0.1), Candidate(1 / 3, 1, 0, margin=0.5)]
+# A distribution grows overconfident, so it always has a penalty, and a trial of full length.
+_FOR_DISTRIBUTIONS = [*_PENALIZED, Candidate(1, 1, 0.1)]
 _LENGTHS_ALONE = [Candidate(share, share) for share in (0.01, 0.03, 0.1, 1 / 3, 1)]
 
 
@@ -63,7 +62,8 @@ class Trials(NamedTuple):
     candidates: list[Candidate]
     held_out: Any  # row numbers, `(folds, rows)`
     choices: Choice  # for the final run, each field over the candidates
-    trial_epochs: Any
+    epochs: Any  # with `l2`, of each candidate's trials
+    l2: Any
 
 
 def applies(options: Options, setup: Setup, data: Data) -> bool:
@@ -77,19 +77,29 @@ def applies(options: Options, setup: Setup, data: Data) -> bool:
 def plan(seed: Seed, options: Options, setup: Setup, data: Data, labels: Any) -> Trials:
     """The trials for a run to which they apply."""
     rows, epochs = int(data.train[DATA].count), np.asarray(setup.limits.epochs)  # type: ignore[arg-type]
+    head = setup.objective.model.head
     # A penalty would pull given params towards 0, and away from what they have learned.
-    free = options.l2 is None and options.params is None
-    candidates = _WITH_PENALTIES if free else _LENGTHS_ALONE
+    if options.l2 is not None or options.params is not None:
+        candidates = _LENGTHS_ALONE
+    elif head.defines("error") and head.spread_outputs is None:
+        candidates = _FOR_POINTS
+    else:
+        candidates = _FOR_DISTRIBUTIONS
     trial_length, length, penalty, _ = np.transpose(candidates)
     folds, size = 4 if rows < 100 else 2 if rows < 500 else 1, min(rows // 5, _SCORED_ROWS)
     order = splits.random_order(branch(seed, Stream.TRIALS), rows, labels)
-    l2 = setup.objective.l2 + (penalty / rows).astype(checks.float_dtype())
+    trial_l2, l2 = (
+        setup.objective.l2 + (penalty / count).astype(checks.float_dtype())
+        for count in (rows - size, rows)
+    )
     slope = np.full(len(candidates), rows / (rows + _HALF_TRUST), checks.float_dtype())
     trial_epochs, final_epochs = np.ceil(epochs * np.array([trial_length, length]) - 1e-6).astype(
         np.int32
     )
     choices = Choice(final_epochs, l2, slope, 0 * slope)
-    return Trials(candidates, order[: folds * size].reshape(folds, size), choices, trial_epochs)
+    return Trials(
+        candidates, order[: folds * size].reshape(folds, size), choices, trial_epochs, trial_l2
+    )
 
 
 def with_choice(setup: Setup, data: Data, epochs: Any, l2: Any) -> Setup:

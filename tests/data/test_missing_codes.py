@@ -29,7 +29,7 @@ def test_true_tails_caps_and_rows_of_no_weight_are_accepted(table, rng):
     x, y = table
     x[:, 0] = rng.standard_cauchy(2000) ** 3
     x[:, 1] = np.minimum(rng.lognormal(5, 1, 2000), 999)
-    x[:, 2] = 999 * (x[:, 2] > 0)
+    x[:, 2] = np.where(x[:, 2] > 2.5, 99999, 5000 * np.maximum(x[:, 2] - 1.5, 0))
     y[0] = -9999
     result = jmlp.fit(KEY, REGRESSOR, x, y, epochs=5, sample_weight=y != -9999)
     assert result.history["loss"][-1] < 1.2

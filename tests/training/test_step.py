@@ -34,11 +34,11 @@ def by_hand(name, rate, theta, gradient, steps):
             m, v = 0.9 * m + 0.1 * g, np.maximum(0.999 * v, np.abs(g) + 1e-8)
             move = m / (1 - 0.9**t) / v
         else:
-            m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g**2
+            m, v = 0.9 * m + 0.1 * g, 0.95 * v + 0.05 * g**2
             mean = m / (1 - 0.9**t)
             if name == "nadam":
                 mean = 0.9 * m / (1 - 0.9 ** (t + 1)) + 0.1 * g / (1 - 0.9**t)
-            move = mean / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
+            move = mean / (np.sqrt(v / (1 - 0.95**t)) + 1e-8)
             if name == "adamw":
                 move += 0.1 * theta * [1, 1, 1, 0]
         theta = theta - rate * move
@@ -63,6 +63,14 @@ def test_named_optimizer_follows_its_rule_and_descends_on_its_defaults(name, x64
     )
     losses = jmlp.fit(KEY, LINEAR, X, Y, epochs=4000, **options).history["loss"]
     assert losses[-1] < losses[0] / 10
+
+
+@pytest.mark.parametrize(("batch_size", "b2"), [(32, 1 - 1 / 80), (2, 0.999)])
+def test_adam_remembers_ten_epochs_up_to_a_thousand_steps(batch_size, b2):
+    options = {"epochs": 2, "batch_size": batch_size, "schedule": "constant"}
+    named = jmlp.fit(KEY, LINEAR, X, Y, learning_rate=0.05, **options)
+    plain = jmlp.fit(KEY, LINEAR, X, Y, optimizer=optax.adam(0.05, b2=b2), **options)
+    chex.assert_trees_all_close(named.params, plain.params, atol=1e-5)
 
 
 def test_lbfgs_reaches_the_least_squares_solution(x64):

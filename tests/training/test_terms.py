@@ -67,7 +67,7 @@ def test_data_and_terms_add_up_and_validation_is_of_the_data():
 
 def test_without_data_the_longest_term_is_split():
     result = fit(optimizer="lbfgs", epochs=1, validation=0.2)
-    level, held = result.params["extra"]["level"], result.validation_rows
+    level, held = float(result.params["extra"]["level"]), result.validation_rows
     assert len(held) == 61
     expected = np.mean((A[held] - level) ** 2) + 3 * np.mean((B - level) ** 2)
     assert result.history["val_loss"][0] == pytest.approx(expected, rel=1e-5)
@@ -119,7 +119,7 @@ def test_a_pytree_of_targets_and_logged_parts():
         return value, {"first": jnp.mean(x[:, 0] - y["more"][0]), "number": y["more"][1].mean()}
 
     y = {"value": list(Y[:250]), "more": (X[:250, 0], np.arange(250))}
-    result = jmlp.fit(KEY, REGRESSOR, X[:250], y, loss=loss, epochs=30, validation=0.2)
+    result = jmlp.fit(KEY, REGRESSOR, X[:250], y, loss=loss, epochs=200, validation=0.2)
     assert list(result.history) == [
         p + n for p in ("", "val_") for n in ("loss", "first", "number")
     ]

@@ -106,7 +106,7 @@ def test_gradients_through_a_run_match_finite_differences(model, x64, rng):
         point = np.concatenate([[1e-2, 2e-2], weight])
         gradient = jax.jit(jax.grad(held_out_loss))(point)
         for direction in *np.eye(66)[:3], np.append([0, 0], rng.normal(size=64)):
-            ahead, behind = (held_out_loss(point + h * direction) for h in (1e-7, -1e-7))
+            ahead, behind = (float(held_out_loss(point + h * direction)) for h in (1e-7, -1e-7))
             assert gradient @ direction == pytest.approx((ahead - behind) / 2e-7, rel=1e-4)
 
 
