@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import struct
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,8 +18,8 @@ import jmlp
 from benchmarks.timing import timed, watch_memory
 from benchmarks.workloads import FIT
 from jmlp import heads
+from jmlp.runtime import checkpoint
 from jmlp.storage import container
-from jmlp.training import checkpoint
 
 KILLS = 20
 MODEL = jmlp.mlp(32, [128, 128], heads.Mean(), dropout=0.1)
@@ -58,8 +59,8 @@ def kills(folder: Path) -> None:
         process.kill()
         process.join()
         assert process.exitcode == -signal.SIGKILL, "the run ended before its kill"
-        in_writes += len(list(folder.glob(".killed.*")))
-    reached = int(container.read(path)[0]["run.marks"][1])
+        in_writes += len(list(folder.glob(".killed.*-tmp")))
+    reached = int(container.read(path)[0]["run.stopping.epochs"])
     pair = [jax.tree.leaves((r.params, r.history, r.best_epoch)) for r in (train(path), train())]
     same = all(map(np.array_equal, *pair))
     print(f"{KILLS} kills up to epoch {reached}, {in_writes} inside a write; same bits: {same}")
@@ -70,10 +71,16 @@ def cost(folder: Path) -> None:
     spent = []
 
     def clocked(method):
-        return lambda *arguments: spent.append(timed(method, *arguments)[0])
+        def call(*arguments):
+            seconds, result = timed(method, *arguments)
+            spent.append(seconds)
+            return result
 
-    for name in "__init__", "save":
-        setattr(checkpoint.Checkpoint, name, clocked(getattr(checkpoint.Checkpoint, name)))
+        return call
+
+    fitting = sys.modules["jmlp.runtime.fit"]
+    fitting.fingerprint = clocked(fitting.fingerprint)
+    checkpoint.Checkpoint.save = clocked(checkpoint.Checkpoint.save)
     whole, _ = timed(train, folder / "run")
     identifying, *writes = np.array(spent) / whole
     print(
@@ -89,7 +96,7 @@ def refusals(folder: Path) -> None:
     headers = {"90 MB": b" " * 90_000_000, "nested 400,000 deep": nested(400_000)}
     for name, header in headers.items():
         (folder / name).write_bytes(struct.pack("<Q", len(header)) + header)
-    spec = jmlp.storage.saved_form(jmlp.mlp(4, [10**9] * 2, heads.Mean()))
+    spec = jmlp.storage.specs.describe(jmlp.mlp(4, [10**9] * 2, heads.Mean()))
     container.write(folder / "width 1e9", {"a": np.zeros(1), "b": np.zeros(1)}, {"model": spec})
     for name in [*headers, "width 1e9"]:
         with watch_memory() as memory:

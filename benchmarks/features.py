@@ -8,15 +8,16 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from jmlp.training.data import Rows, Table
 
 import jmlp
 from benchmarks.contenders.ours import Jmlp
 from benchmarks.report import table
 from benchmarks.timing import best_times
 from benchmarks.workloads import FIT
-from jmlp import diagnostics, heads, layers, perceptron
+from jmlp import diagnostics, heads, layers, perceptron, scaler
+from jmlp.runtime import jobs
 from jmlp.training.optimizers import OPTIMIZERS
+from jmlp.training.options import Options
 
 KEY = jax.random.key(0)
 SIZES = {"small": (8, 32, 32, 4096), "large": (64, 256, 512, 16384)}  # features, width, batch, rows
@@ -119,8 +120,11 @@ def print_input_checks() -> None:
         ours, (x, y) = Jmlp(w._replace(epochs=10)), w.data()
 
         def prepare(model=ours.model, x=x, y=y):
-            checked = Rows(Table(model, x, y, None, own_loss=False))
-            return checked.check_precision(), checked.scaling
+            tables = jobs.read_tables(model, x, y, Options())
+            statistics = jobs.split_rows(None, model, tables, None).train["data"].statistics
+            return scaler.learn_scaling(
+                model, statistics["x"], statistics.get("y"), only_targets=True
+            )
 
         checks, whole = best_times(prepare, functools.partial(ours.fit, x, y, 0), rounds=2)
         rows.append([w.name, f"{checks * 1e3:.2f}", f"{checks / whole:.1%}"])

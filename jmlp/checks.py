@@ -103,6 +103,8 @@ def as_array(name: str, value: Any) -> Any:
     Host data turns to floats here, as JAX would wrap large integers. It is copied, as JAX may read
     it after the call has returned.
     """
+    if type(value) is np.ndarray and value.dtype.kind == "f":  # the usual case, made quick
+        return value.astype(float_dtype())
     if isinstance(value, jax.Array):
         return value
     if isinstance(value, list | tuple) and any(

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, dataclass_transform
 import jax
 
 Params = dict[str, Any]
+Scalar = Any  # one number: on the host, or traced
 
 
 @dataclass_transform(frozen_default=True)

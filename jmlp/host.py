@@ -28,14 +28,21 @@ _SETTINGS = (
     "default_prng_impl",
     "threefry_partitionable",
 )
-_first_user: int | None = None  # the process that first computed
+_used = _forked = False
+
+
+def _note_fork() -> None:
+    global _forked
+    _forked = True
 
 
 def refuse_forked() -> None:
     """Raises in a forked child of a process that has computed, where JAX would hang."""
-    global _first_user
-    _first_user = _first_user or os.getpid()
-    if _first_user != os.getpid():
+    global _used
+    if not _used and hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_note_fork)
+    _used = True
+    if _forked:
         raise RuntimeError(
             "This process was forked from one that had used JAX, which cannot work after a fork. "
             'Start it with multiprocessing.get_context("spawn").'

@@ -260,4 +260,4 @@ def _compiled_passes(dual: bool, cpu: bool) -> Any:
         first = state, jnp.int32(0), jnp.int32(0), jnp.int32(1)
         return jax.lax.while_loop(lambda loop: (loop[1] < limit) & (loop[3] > 0), one_pass, first)
 
-    return compiler.jit(passes, compiler.ONE_KERNEL if cpu else compiler.DEFAULT)
+    return compiler.jit(passes, compiler.LOOPS if cpu else ())

@@ -11,14 +11,17 @@ import hashlib
 import re
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.extend.core import Jaxpr, Literal
 
 from jmlp import compiler
 from jmlp.randomness import without_keys
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 # Each program holds about 5 MB and 100 memory mappings. Linux allows a process 65,530 mappings.
 MOST_PROGRAMS = 48
@@ -48,11 +51,11 @@ class Program:
         function: Callable[..., Any],
         *,
         own_code: bool,
-        tuning: compiler.Tuning = compiler.DEFAULT,
+        options: compiler.Options = (),
         sharding: Any = None,
     ) -> None:
         self.function, self.own_code = function, own_code
-        self.tuning, self.sharding = tuning, sharding
+        self.options, self.sharding = options, sharding
         self._traced: dict[Hashable, Callable[..., Any]] = {}
         self._lock = threading.Lock()
 
@@ -75,14 +78,14 @@ class Program:
         run = functools.partial(_evaluate, jaxpr)
         if not is_traced(captured):
             run = self._compiled((_contents(jaxpr), jax.config.jax_threefry_partitionable), run)
-        return lambda leaves: structure.unflatten(run(captured, leaves))
+        return lambda leaves: jax.tree.unflatten(structure, run(captured, leaves))
 
     def _compiled(self, identity: Hashable, function: Callable[..., Any]) -> Any:
-        key = identity, self.tuning, self.sharding
+        key = identity, self.options, self.sharding
         with _cache_lock:
             if key not in _cache:
                 layout = {} if self.sharding is None else {"out_shardings": self.sharding}
-                _cache[key] = compiler.jit(_anew(function), self.tuning, **layout)
+                _cache[key] = compiler.jit(_anew(function), self.options, **layout)
             _cache.move_to_end(key)
             if len(_cache) > MOST_PROGRAMS:
                 _cache.popitem(last=False)
@@ -104,23 +107,23 @@ class ModelFunction:
         return self.bind(model)(first, model, *others)
 
 
-def broadcasting(function: Callable[..., Any]) -> Callable[..., Any]:
+def broadcasting(function: Callable[P, T]) -> Callable[P, T]:
     """`function` with NumPy's broadcasting, whatever `jax_numpy_rank_promotion` asks of users."""
 
     @functools.wraps(function)
-    def wrapped(*args: Any, **options: Any) -> Any:
+    def wrapped(*args: P.args, **options: P.kwargs) -> T:
         with jax.numpy_rank_promotion("allow"):
             return function(*args, **options)
 
     return wrapped
 
 
-def trace(function: Callable[..., Any], *args: Any) -> tuple[ClosedJaxpr, Any]:
+def trace(function: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
     """What `function` computes now, and the shapes of its results."""
     return jax.make_jaxpr(_anew(function), return_shape=True)(*args)
 
 
-def digest(closed: ClosedJaxpr) -> str:
+def digest(closed: Any) -> str:
     """Identifies a computation and its captured values, also in another process."""
     text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(_setting(closed)))
     return hashlib.sha256(text.encode()).hexdigest()
@@ -164,7 +167,7 @@ def _contents(jaxpr: Jaxpr) -> Hashable:
 
 
 def _setting(value: Any) -> Hashable:
-    if isinstance(value, ClosedJaxpr):
+    if hasattr(value, "consts") and hasattr(value, "jaxpr"):
         return _contents(value.jaxpr), tuple(map(_value, value.consts))
     if isinstance(value, Jaxpr):
         return _contents(value)

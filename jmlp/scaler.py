@@ -130,7 +130,7 @@ def summarize_all(values: Any, weight: Any = None) -> Columns:
         return summarize(values[sample_positions(*values.shape)], None, extremes(values))
     values, counted = xp.asarray(values), xp.argsort(weight == 0, stable=True)
     among = (weight > 0).sum()
-    positions = sample_positions(*values.shape, among)
+    positions = sample_positions(len(values), values.shape[1], among)
     rows = counted[xp.minimum(positions, among - 1)]
     limits = extremes(xp.where(weight[:, None] > 0, values, values[counted[0]]))
     return summarize(values[rows], repeats(weight)[rows] * (positions < among), limits)

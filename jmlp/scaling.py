@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jmlp.description import Params
@@ -18,7 +19,24 @@ def scale(params: Params, name: str, values: Array) -> Array:
     if not affine:
         return values
     scaled: Array = (values - affine["shift"]) * (1 / affine["scale"])
-    return _compress(scaled, affine["limit"]) if "limit" in affine else scaled
+    if "limit" in affine:  # seldom in use, and the logarithm can cost as much as a layer
+        limit = affine["limit"]
+        scaled = jax.lax.cond(limit.any(), _compress, lambda scaled, _: scaled, scaled, limit)
+    return scaled
+
+
+def may_compress(params: Params) -> bool:
+    """False if the scaling is known to compress no column."""
+    limit = params.get("scaling", {}).get("x", {}).get("limit", 0)
+    return isinstance(limit, jax.core.Tracer) or bool(np.any(limit))
+
+
+def without_compression(params: Params) -> Params:
+    """The params with only the affine part of their scaling."""
+    if "limit" not in (inputs := params.get("scaling", {}).get("x", {})):
+        return params
+    affine = {"shift": inputs["shift"], "scale": inputs["scale"]}
+    return params | {"scaling": params["scaling"] | {"x": affine}}
 
 
 def _compress(values: Array, limit: Array) -> Array:
@@ -48,5 +66,5 @@ def log_volume(params: Params) -> Array | float:
 
 def split(params: Params) -> tuple[Params, Params]:
     """The rest of the params, and those that describe the data. `rest | those` joins them again."""
-    about_data = {name: params[name] for name in ("scaling", "columns") if name in params}
+    about_data: Params = {name: params[name] for name in ("scaling", "columns") if name in params}
     return {name: value for name, value in params.items() if name not in about_data}, about_data

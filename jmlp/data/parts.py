@@ -45,7 +45,7 @@ def first_refused(array: HostArray, accepts: Callable[[HostArray], Any]) -> tupl
         accepted = accepts(part)
         if accepted is None or accepted.all():
             return ()
-        row, *rest = np.argwhere(~np.asarray(accepted))[0]
+        row, *rest = map(int, np.argwhere(~np.asarray(accepted))[0])
         return (span.start + row, *rest)
 
     return next(filter(None, each_part(first, array)), ())

@@ -52,7 +52,9 @@ class Rows:
     def shapes(self) -> Shapes:
         leaves, structure = jax.tree.flatten(self.table.arrays)
         shapes = map(jax.ShapeDtypeStruct, map(np.shape, leaves), self.table.dtypes)
-        return Shapes(len(self), structure.unflatten(shapes), self.table.targets is not None)
+        return Shapes(
+            len(self), jax.tree.unflatten(structure, shapes), self.table.targets is not None
+        )
 
     def counted(self) -> HostArray | None:
         """The numbers of the rows that have weight; None if those are all of the table."""

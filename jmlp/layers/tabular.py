@@ -1,7 +1,7 @@
 """Layers that prepare a table's columns. The clip and scale follow Holzmüller et al. (2024)."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -74,7 +74,7 @@ class Piecewise(Layer):
     def edges_for(self, x: HostArray) -> HostArray:
         """Edges at quantiles of the rows `x`, as they reach this layer."""
 
-        def of(column: HostArray) -> HostArray:
+        def of(column: HostArray) -> Any:
             values, counts = np.unique(np.clip(column, -1e30, 1e30), return_counts=True)
             if len(values) <= self.bins + 1:
                 return np.pad(values, (0, self.bins + 1 - len(values)), "edge")

@@ -145,9 +145,10 @@ class Checkpoint:
             self._written, self._due = position, began + INTERVAL
         if not self.writes or position == self._written:
             return
-        found = {job: rest for group in groups for job, *rest in group.fetch(lambda state: state)}
-        epochs = max(len(history) for _, history in found.values())
-        params, each = zip(*(_contents(job, *found[job], epochs) for job in jobs), strict=True)  # type: ignore[call-arg]
+        fetched = [each for group in groups for each in group.fetch(lambda state: state)]
+        epochs = max(len(history) for *_, history in fetched)
+        contents = {job: _contents(job, state, history, epochs) for job, state, history in fetched}
+        params, each = zip(*(contents[job] for job in jobs), strict=True)
         tensors = {
             name: np.stack([own[name] for own in each]) if self.model.member_axes else each[0][name]
             for name in each[0]

@@ -84,7 +84,7 @@ def _code_digest(job: Job) -> str:
     """Of one step and one validation, since functions have no identity across processes."""
 
     def probe(setup: Setup, params: Any, train: Any, validation: Any) -> Any:
-        optimizer = setup.optimizer_at(setup.limits.epochs)  # type: ignore[arg-type]
+        optimizer = setup.optimizer_at(setup.limits.epochs)
         state = step.first_state(setup.seed, params, optimizer)
         measured = [setup.objective.measure(params, n, b, None) for n, b in validation.items()]
         return step.update(state, optimizer, setup.objective, train), measured

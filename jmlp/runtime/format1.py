@@ -9,6 +9,8 @@ import numpy as np
 from jmlp import checks
 from jmlp.checks import HostArray
 from jmlp.ensembles import AnyModel
+from jmlp.model import param_shapes
+from jmlp.params import named_leaves
 from jmlp.randomness import Seed, Stream, generator, member_seed
 from jmlp.runtime import fingerprint
 from jmlp.runtime.checkpoint import Saved
@@ -97,10 +99,15 @@ def upgraded(saved: Saved, jobs: Sequence[Job]) -> Saved:
     if "head" not in jobs[0].params:
         for name in [name for name in new if name.endswith("scaling.x.shift")]:
             new[name.removesuffix("shift") + "limit"] = np.zeros_like(new[name])
+    # Named optimizers now keep each of their moments as one vector.
+    learned = list(named_leaves(param_shapes(setup.objective.model)))
+    for moment in [
+        name.removesuffix(f".{learned[0]}") for name in old if name.endswith(learned[0])
+    ]:
+        leaves = [old[f"{moment}.{name}"] for name in learned if f"{moment}.{name}" in old]
+        new[moment] = np.hstack([leaf.reshape(len(leaf), -1) for leaf in leaves])
     if setup.optimizer in ("adam", "adamw", "nadam"):
         # Adam's mean square is stored before its bias correction, which depends on b2.
-        steps = np.maximum(old["state.opt_state.0.count"], 1)
-        factor = (1 - setup.hyperparameters.b2**steps) / (1 - _B2**steps)
-        for name in [name for name in new if name.startswith("state.opt_state.0.nu.")]:
-            new[name] = (new[name].T * factor).T
+        steps = np.maximum(old["state.opt_state.0.count"], 1)[:, None]
+        new["state.opt_state.0.nu"] *= (1 - setup.hyperparameters.b2**steps) / (1 - _B2**steps)
     return saved._replace(tensors=new)

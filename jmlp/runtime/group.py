@@ -1,6 +1,5 @@
 """A group of jobs that advance together, a fraction of a second at a time."""
 
-import dataclasses
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -8,15 +7,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jmlp import compiler
+from jmlp import checks, compiler
 from jmlp.checks import HostArray
 from jmlp.programs import Program, Static
 from jmlp.randomness import is_key
 from jmlp.runtime import placement
+from jmlp.runtime.feed import Feed
 from jmlp.runtime.jobs import Job, Progress, stack, unstack
-from jmlp.runtime.streaming import Chunks, Loader, is_resident
-from jmlp.training import batches, loop
-from jmlp.training.batches import DATA, Data, Dataset
+from jmlp.runtime.streaming import Loader
+from jmlp.training import loop
 from jmlp.training.loop import TrainState
 from jmlp.training.stopping import Status
 
@@ -44,29 +43,24 @@ class Group:
     """One job, or several of one signature in a vmapped call."""
 
     def __init__(self, jobs: Sequence[Job], loader: Loader, programs: Programs) -> None:
-        self.jobs, self.loader, self.programs = jobs, loader, programs
-        self.placement, job = loader.placement, jobs[0]
-        self.steps_per_epoch = int(job.layout.steps_per_epoch)  # type: ignore[arg-type]
-        self.limit = max(int(each.setup.limits.epochs) for each in jobs)  # type: ignore[arg-type]
+        self.jobs, self.placement, self.programs = jobs, loader.placement, programs
+        job, setup = jobs[0], jobs[0].setup
+        self.steps_per_epoch = int(job.layout.steps_per_epoch)
+        self.limit = max(int(each.setup.limits.epochs) for each in jobs)
         self.setup = self._together([each.setup for each in jobs])
-
-        objective = job.setup.objective
-        own_objective = objective.loss is not None or bool(objective.term_functions)
-        self.tuning = compiler.DEFAULT
+        self.options: compiler.Options = ()
         if not self.placement.vmapped and self.placement.mesh is None:
-            self.tuning = compiler.for_training(job.size * job.batch_rows, job.setup.has_own_code)
-        step_flops = 6 * job.size * (job.batch_rows + 8) + _STEP_FLOPS
-        step_flops *= _UNKNOWN_COST ** (own_objective + job.setup.full_batch)
-        steps = max(1, int(TURN_FLOPS / step_flops))
-        most_steps = min(job.layout.most_steps, steps, max(1, _TURN_ROWS // job.batch_rows))
-        self.chunks = self._chunks()
-        self.data = self._resident(most_steps)
-        whole = most_steps >= self.steps_per_epoch and not any(self.chunks)
-        self.most_epochs = min(steps // self.steps_per_epoch, _TURN_EPOCHS) if whole else 0
-        # A user's objective may cost anything, so start gently and let the clock set the pace.
-        self.pace = 1 if own_objective else self.most_epochs
+            self.options = compiler.for_training(job.size * job.batch_rows)
 
-        self.history = np.zeros((len(jobs), 0, len(job.setup.history_names)), objective.l2.dtype)  # type: ignore[union-attr]
+        step_flops = 6 * job.size * (job.batch_rows + 8) + _STEP_FLOPS
+        step_flops *= _UNKNOWN_COST ** (setup.objective.is_open + setup.full_batch)
+        steps = max(1, int(TURN_FLOPS / step_flops))
+        self.feed = Feed(jobs, loader, min(steps, max(1, _TURN_ROWS // job.batch_rows)))
+        self.most_epochs = min(max(1, steps // self.steps_per_epoch), _TURN_EPOCHS)
+        # A user's objective may cost anything, so start gently and let the clock set the pace.
+        self.pace = 1 if setup.objective.is_open else self.most_epochs
+
+        self.history = np.zeros((len(jobs), 0, len(setup.history_names)), checks.float_dtype())
         self.now = self._start() if job.resumed is None else self._resume()
 
     @property
@@ -88,7 +82,7 @@ class Group:
         """Takes a turn: several epochs, or a part of a long one."""
         if self.now.batch == self.steps_per_epoch:
             self._end_epoch()
-        elif self.now.batch or not self.most_epochs:
+        elif self.now.batch or not self.feed.has_whole_epochs:
             self._train_batches()
         else:
             self._run_epochs(1 if one_epoch else self.pace)
@@ -117,7 +111,9 @@ class Group:
     def _run_epochs(self, count: int) -> None:
         began = time.perf_counter()
         room = Static(_TURN_EPOCHS)
-        self._finish(*self._call(loop.run_epochs, self.now.state, self.data, room, np.int32(count)))
+        self._finish(
+            *self._call(loop.run_epochs, self.now.state, self.feed.data, room, np.int32(count))
+        )
         # Processes must agree on the pace, and their clocks do not.
         seconds = (
             _TURN_SECONDS / 2 if self.placement.spans_processes else time.perf_counter() - began
@@ -125,39 +121,17 @@ class Group:
         self.pace = int(np.clip(count * _TURN_SECONDS / seconds, 1, self.most_epochs))
 
     def _train_batches(self) -> None:
-        first, data, end = self.now.batch, self.data, self.steps_per_epoch
-        if chunks := self.chunks[0]:
-            chunk = first // chunks.batches
-            end = min(end, (chunk + 1) * chunks.batches)
-            dataset = self._streamed(data.train[DATA], chunks, chunk)
-            dataset = dataclasses.replace(dataset, first_batch=np.int32(chunk * chunks.batches))
-            data = dataclasses.replace(data, train=data.train | {DATA: dataset})
-        count = min(end - first, data.most_steps)
-        counter = Static if self.placement.vmapped else np.int32
-        data = dataclasses.replace(data, validation={})
-        state = self._call(
-            loop.train_batches, self.now.state, data, np.int32(first), counter(count)
-        )
+        state, _, _, first = self.now
+        data, count = self.feed.training(self.epoch, first)
+        length = Static(count) if self.placement.vmapped else np.int32(count)
+        state = self._call(loop.train_batches, state, data, np.int32(first), length)
         self.now = self.now._replace(state=jax.block_until_ready(state), batch=first + count)
 
     def _end_epoch(self) -> None:
         state = self.now.state
-        for datasets in self._validation_sets():
-            data = dataclasses.replace(self.data, train={}, validation=datasets)
+        for data in self.feed.validation():
             state = jax.block_until_ready(self._call(loop.validate, state, data))
-        state, row = self._call(loop.end_epoch, state)
-        self._finish(state, np.asarray(row)[..., None, :])
-
-    def _validation_sets(self) -> Iterator[dict[str, Dataset]]:
-        chunks, whole = self.chunks[1], self.data.validation
-        if chunks is None:
-            yield from [whole] if whole else []
-            return
-        for chunk in range(chunks.count):
-            dataset, size = self._streamed(whole[DATA], chunks, chunk), int(whole[DATA].batch_size)  # type: ignore[arg-type]
-            short = dataset.short_batch if chunk + 1 == chunks.count else 0
-            count = batches.like(dataset.batches, -(-chunks.length(chunk) // size))
-            yield {DATA: dataclasses.replace(dataset, batches=count, short_batch=short)}
+        self._finish(*self._call(loop.end_epoch, state))
 
     def _finish(self, state: TrainState, rows: Any) -> None:
         """Records the history of the epochs that led to `state`, and moves there."""
@@ -178,55 +152,16 @@ class Group:
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """`function(setup, *arguments)` for all the jobs."""
-        quick = function in (loop.start, loop.end_epoch) and self.tuning.options
-        tuning, own_code = (
-            compiler.RUN_ONCE if quick else self.tuning,
-            self.jobs[0].setup.has_own_code,
-        )
+        quick = self.options and function in (loop.start, loop.end_epoch)
+        options = compiler.RUN_ONCE if quick else self.options
+        own_code = self.jobs[0].setup.has_own_code
         if len(self.jobs) > 1:
             function = placement.over_jobs(function, self.placement.sharded)
         # Results come back whole on every device, so any process can read them.
-        program = Program(
-            function, own_code=own_code, tuning=tuning, sharding=self.placement.replicated
-        )
-        program = self.programs.setdefault((function, own_code, tuning), program)
+        whole = self.placement.replicated
+        program = Program(function, own_code=own_code, options=options, sharding=whole)
+        program = self.programs.setdefault((function, own_code, options), program)
         return program(self.setup, *self.placement.hand_over(arguments))
-
-    def _chunks(self) -> list[Chunks | None]:
-        """Of the training and the validation rows, where their table is not resident."""
-        job, found = self.jobs[0], []
-        for rows, layout in zip(
-            job.split[:2], (job.layout.train, job.layout.validation), strict=True
-        ):
-            streams = DATA in rows and not is_resident(rows[DATA].table)
-            own = layout.get(DATA)
-            found.append(
-                self.loader.chunks(rows[DATA], int(own.batch_size), own.shuffle)
-                if streams
-                else None
-            )  # type: ignore[union-attr, arg-type]
-        if found[0] and job.layout.train[DATA].batches < self.steps_per_epoch:  # type: ignore[operator]
-            raise ValueError("x is large enough to stream, so no term may have more rows than it.")
-        return found
-
-    def _resident(self, most_steps: int) -> Data:
-        def filled(side: int, layouts: dict[str, Dataset]) -> dict[str, Dataset]:
-            datasets = dict(layouts)
-            for name, layout in layouts.items():
-                rows = [job.split[side][name] for job in self.jobs]  # type: ignore[index]
-                if is_resident(rows[0].table):
-                    arrays, index = self.loader.arrays(rows[0].table), self.loader.index(rows)
-                    datasets[name] = dataclasses.replace(layout, arrays=arrays, index=index)
-            return datasets
-
-        layout = self.jobs[0].layout
-        sharding = self.placement.sharded if len(self.jobs) == 1 else None
-        train, validation = filled(0, layout.train), filled(1, layout.validation)
-        return Data(train, validation, layout.steps_per_epoch, most_steps, sharding)
-
-    def _streamed(self, dataset: Dataset, chunks: Chunks, chunk: int) -> Dataset:
-        arrays = chunks.arrays(self.epoch, chunk)
-        return dataclasses.replace(dataset, arrays=arrays, count=np.int32(chunks.length(chunk)))
 
 
 def batch_of(progress: Progress, steps_per_epoch: int) -> int:

@@ -184,15 +184,15 @@ def make_jobs(
     _require_memory(job, math.prod(model.member_axes), placement)
     if not model.member_axes:
         return [job]
-    return [
-        dataclasses.replace(
-            job,
-            setup=dataclasses.replace(setup, seed=member_seed(seed, member)),
-            split=splits[member % len(splits)],
-            params=params_of(member, splits[member % len(splits)]),
-        )
-        for member in range(model.member_axes[0])
-    ]
+
+    def member(number: int) -> Job:
+        split = splits[number % len(splits)]
+        params = params_of(number, split)
+        objective = dataclasses.replace(setup.objective, compresses=scaling.may_compress(params))
+        own = dataclasses.replace(setup, seed=member_seed(seed, number), objective=objective)
+        return dataclasses.replace(job, setup=own, split=split, params=params)
+
+    return [member(number) for number in range(model.member_axes[0])]
 
 
 def _require_memory(job: Job, members: int, placement: Placement) -> None:

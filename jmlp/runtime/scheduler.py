@@ -100,7 +100,7 @@ def result_of(job: Job, stopping: Stopping, history: Any, unfinished: Status) ->
         dict(zip(job.setup.history_names, history.T, strict=True)),
         int(stopping.best_epoch),
         int(stopping.status or unfinished),
-        float(job.setup.objective.l2),  # type: ignore[arg-type]
+        float(job.setup.objective.l2),
         job.split.held_out,
     )
 
@@ -110,7 +110,7 @@ def _signature(job: Job) -> Any:
     sets = [
         (rows.table, len(rows), is_resident(rows.table) or rows)
         for side in job.split[:2]
-        for rows in side.values()  # type: ignore[attr-defined]
+        for rows in side.values()
     ]
     leaves, structure = jax.tree.flatten((job.setup, job.params, job.layout))
     return structure, *map(np.shape, leaves), *map(int, jax.tree.leaves(job.layout)), *sets
@@ -122,7 +122,7 @@ def _in_step(jobs: Sequence[Job]) -> bool:
         (
             int(job.resumed.state.stopping.epochs),
             batch_of(job.resumed, int(job.layout.steps_per_epoch)),
-        )  # type: ignore[arg-type]
+        )
         for job in jobs
         if job.resumed is not None and job.resumed.state.stopping.status == Status.RUNNING
     }

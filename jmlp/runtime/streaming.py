@@ -1,5 +1,6 @@
 """Getting rows to the device: all at once, or above a fixed size in chunks of shuffled blocks."""
 
+import collections
 import math
 import threading
 from collections.abc import Sequence
@@ -78,7 +79,7 @@ class Loader:
             return padded
 
         leaves, structure = jax.tree.flatten(table.arrays)
-        return self.placement.put(structure.unflatten(map(copy, leaves, table.dtypes)))
+        return self.placement.put(jax.tree.unflatten(structure, map(copy, leaves, table.dtypes)))
 
 
 def _capacity(table: Table) -> int:
@@ -95,7 +96,7 @@ class Chunks:
         self.size = min(len(rows), self.batches * batch_size)
         self.count = math.ceil(len(rows) / self.size)
         self._thread = ThreadPoolExecutor(1)
-        self._loaded: dict[int, Future[Any]] = {}
+        self._loaded: collections.OrderedDict[int, Future[Any]] = collections.OrderedDict()
         self._lock = threading.Lock()
 
     def length(self, chunk: int) -> int:
@@ -114,10 +115,11 @@ class Chunks:
     def _request(self, number: int) -> Future[Any]:
         if not self.shuffle or self.count == 1:
             number %= self.count
-        load = host.with_my_settings(self._load)
-        self._loaded[number] = self._loaded.pop(number, None) or self._thread.submit(load, number)
+        if number not in self._loaded:
+            self._loaded[number] = self._thread.submit(host.with_my_settings(self._load), number)
+        self._loaded.move_to_end(number)
         if len(self._loaded) > 3:
-            del self._loaded[next(iter(self._loaded))]
+            self._loaded.popitem(last=False)
         return self._loaded[number]
 
     def _load(self, number: int) -> Any:

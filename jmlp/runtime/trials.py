@@ -13,6 +13,7 @@ from jmlp.runtime.scheduler import Scheduler, results
 from jmlp.training import splits, tuning
 from jmlp.training.batches import DATA
 from jmlp.training.options import Options
+from jmlp.training.result import Result
 from jmlp.training.tuning import Choice
 
 
@@ -38,7 +39,8 @@ def tuned(seed: Seed, options: Options, jobs: Sequence[Job], scheduler: Schedule
         for setup in [tuning.with_choice(job.setup, layout, epochs, l2)]
         for fold in folds
     ]
-    found, size = {}, scheduler.room_for(job)
+    found: dict[Job, Result] = {}
+    size = scheduler.room_for(job)
     for first in range(0, len(runs), size):
         groups = scheduler.groups(runs[::-1][first : first + size])  # the longest first
         scheduler.run(groups, between=lambda: None)

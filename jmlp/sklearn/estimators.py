@@ -109,7 +109,7 @@ class MLPClassifier(ClassifierMixin, TableMLP):  # type: ignore[misc]
         chances = self.predict_proba(X)
         if self.model_.head.target_shape:
             return (chances > 0.5).astype(int)
-        return self.classes_[chances.argmax(axis=1)]  # type: ignore[no-any-return]
+        return np.asarray(self.classes_[chances.argmax(axis=1)])
 
 
 def _inverse_temperature(held_out: HeldOut) -> float:

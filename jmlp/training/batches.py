@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding
-from jax.typing import ArrayLike
 
+from jmlp.description import Scalar
 from jmlp.functional import mean_loss
 from jmlp.programs import Static
 from jmlp.randomness import Seed, branch, permute
@@ -42,7 +42,7 @@ class Batch(NamedTuple):
         return jnp.sum(values * jnp.where(counts, 1 / self.size.astype(values.dtype), 0))
 
     @property
-    def rows(self) -> ArrayLike:
+    def rows(self) -> Scalar:
         return len(jax.tree.leaves(self.arrays)[0]) if self.size is None else self.size
 
 
@@ -51,16 +51,16 @@ class Batch(NamedTuple):
 class Dataset:
     """Some rows of arrays on the device, and how they are cut into batches."""
 
-    count: ArrayLike
-    batch_size: ArrayLike
-    batches: ArrayLike  # in one pass; `Static` where loops must have a fixed length
+    count: Scalar
+    batch_size: Scalar
+    batches: Scalar  # in one pass; `Static` where loops must have a fixed length
     width: int = jax.tree.static()  # rows in a batch's arrays
     shuffle: bool = jax.tree.static(default=False)
     padded: bool = jax.tree.static(default=True)  # if not, a short batch has arrays of its own size
     short_batch: int = jax.tree.static(default=0)  # that size, or 0 if there is none
     arrays: Any = None
-    index: ArrayLike | None = None  # its first `count` entries are the rows; None for the first
-    first_batch: ArrayLike = np.int32(0)  # of the epoch, if these rows are one chunk of it
+    index: Array | None = None  # its first `count` entries are the rows; None for the first
+    first_batch: Scalar = np.int32(0)  # of the epoch, if these rows are one chunk of it
 
 
 @jax.tree_util.register_dataclass
@@ -70,7 +70,7 @@ class Data:
 
     train: dict[str, Dataset]
     validation: dict[str, Dataset]
-    steps_per_epoch: ArrayLike
+    steps_per_epoch: Scalar
     most_steps: int = jax.tree.static()  # in one call of `train_batches`
     sharding: NamedSharding | None = jax.tree.static(default=None)  # of a batch's rows
 
@@ -80,7 +80,7 @@ def next_power_of_two(count: int, least: int = 1) -> int:
     return max(least, 1 << (count - 1).bit_length())
 
 
-def like(counter: ArrayLike, count: int) -> ArrayLike:
+def like(counter: Scalar, count: Scalar) -> Scalar:
     """`count` as a loop's length, which is fixed if `counter` is."""
     return Static(count) if isinstance(counter, Static) else np.int32(count)
 
@@ -118,7 +118,7 @@ class Order(NamedTuple):
     sizes: Array
 
 
-def order(dataset: Dataset, seed: Seed, first: ArrayLike, length: int, steps: ArrayLike) -> Order:
+def order(dataset: Dataset, seed: Seed, first: Scalar, length: int, steps: Scalar) -> Order:
     """`length` batches from batch `first` of an epoch of `steps`.
 
     A set that is too short for the epoch starts over, and then has only full batches.

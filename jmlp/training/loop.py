@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from jmlp.description import Params
 from jmlp.randomness import Seed, Stream, branch
@@ -41,10 +40,8 @@ class Setup:
     @property
     def has_own_code(self) -> bool:
         """Whether the run calls any function of the user's."""
-        objective, parts = self.objective, (self.optimizer, self.schedule)
-        own_objective = objective.loss is not None or bool(objective.term_functions)
-        named = all(isinstance(part, str) for part in parts)
-        return own_objective or objective.model.has_own_code or not named
+        named = isinstance(self.optimizer, str) and isinstance(self.schedule, str)
+        return self.objective.is_open or self.objective.model.has_own_code or not named
 
     @property
     def history_names(self) -> list[str]:
@@ -131,7 +128,7 @@ def validate(setup: Setup, run: TrainState, data: Data) -> TrainState:
 
 def end_epoch(setup: Setup, run: TrainState) -> tuple[TrainState, Array]:
     """Decides whether to go on, and gives the epoch's row of the history."""
-    means = {}
+    means: Metrics = {}
     for prefix, totals in ("", run.totals), ("val_", run.val_totals):
         own = {name: total / weight for name, (total, weight) in totals.items()}
         own |= {"loss": setup.objective.total(own)} if own else {}
@@ -180,7 +177,7 @@ def _loop(body: Callable[[Any, T, bool], T], carry: T, count: Any, ends_short: A
     carry = jax.lax.fori_loop(0, full, lambda i, carry: body(i, carry, False), carry)
     if ends_short is False:
         return carry
-    last: T = jax.lax.fori_loop(full, count + 0, lambda i, carry: body(i, carry, True), carry)
+    last: T = jax.lax.fori_loop(full, count, lambda i, carry: body(i, carry, True), carry)
     return last
 
 

@@ -10,8 +10,8 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
-from jmlp import checks
-from jmlp.description import Params
+from jmlp import checks, scaling
+from jmlp.description import Params, Scalar
 from jmlp.model import Model
 from jmlp.programs import broadcasting
 from jmlp.training.batches import DATA, Batch
@@ -58,14 +58,21 @@ class Objective:
     """The objective of one network, without its rows."""
 
     model: Model
-    l2: ArrayLike
-    term_weights: dict[str, ArrayLike] = dataclasses.field(default_factory=dict)
+    l2: Scalar
+    term_weights: dict[str, Scalar] = dataclasses.field(default_factory=dict)
     term_functions: tuple[tuple[str, Residual], ...] = jax.tree.static(default=())
     loss: Loss | None = jax.tree.static(default=None)
     accuracy: bool = jax.tree.static(default=False)
+    compresses: bool = jax.tree.static(default=True)  # if not, the program leaves that out
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it holds a loss or terms of the user's."""
+        return self.loss is not None or bool(self.term_functions)
 
     def measure(self, params: Params, name: str, batch: Batch, key: Array | None) -> Metrics:
         """The loss of a batch of the set `name`, under that name, and any other metrics of it."""
+        params = params if self.compresses else scaling.without_compression(params)
         if name != DATA:
             residuals = jax.vmap(lambda row: self.residuals(params, name, row))(batch.arrays)
             return {name: batch.mean(jnp.mean(jnp.square(residuals), axis=1))}

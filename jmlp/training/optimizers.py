@@ -12,7 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jmlp import scaling
-from jmlp.description import Params
+from jmlp.description import Params, Scalar
 from jmlp.model import Model
 from jmlp.params import weight_mask
 
@@ -26,16 +26,19 @@ _UNITS, _LEAST_UNITS = 400, 25  # hidden units at which Adam has its listed rate
 class Hyperparameters(NamedTuple):
     """The settings of a named optimizer. They are traced, so that changing one compiles nothing."""
 
-    learning_rate: Any
-    schedule_steps: Any
-    b2: Any  # Adam's decay of the mean square
-    gradient_unit: Any  # scales any epsilon; below 1 where a loss in tiny units has tiny gradients
+    learning_rate: Scalar
+    schedule_steps: Scalar
+    b2: Scalar  # Adam's decay of the mean square
+    gradient_unit: Scalar  # scales any epsilon; below 1 for a loss in tiny units
+
+
+Builder = Callable[[Hyperparameters], Optimizer]
 
 
 class NamedOptimizer(NamedTuple):
     """How to build an optimizer for one step, and its default rate."""
 
-    build: Callable[[Hyperparameters], Optimizer]
+    build: Builder
     rate: float
     rate_by_size: bool = False
 
@@ -55,41 +58,47 @@ def default_b2(steps_per_epoch: int) -> float:
     return 1 - 1 / min(max(10 * steps_per_epoch, 20), 1000)
 
 
+def _elementwise(build: Callable[..., Optimizer], **settings: Any) -> Builder:
+    """The optimizer on one flat vector, which takes a third less time to compile."""
+    return lambda h: optax.flatten(build(h, **settings))
+
+
 def _sgd(h: Hyperparameters, **settings: Any) -> Optimizer:
     return optax.sgd(h.learning_rate, **settings)
 
 
-def _adam(h: Hyperparameters, variant: Any = optax.adam, **settings: Any) -> Optimizer:
+def _adam(h: Hyperparameters, nesterov: bool = False, weight_decay: float = 0.0) -> Optimizer:
     eps = 1e-8 * h.gradient_unit
     # Without eps_root, a run has no derivative wherever a gradient was exactly 0.
-    return variant(h.learning_rate, b2=h.b2, eps=eps, eps_root=(1e-4 * eps) ** 2, **settings)
+    moves = optax.scale_by_adam(b2=h.b2, eps=eps, eps_root=(1e-4 * eps) ** 2, nesterov=nesterov)
+    decay = [optax.add_decayed_weights(weight_decay, weight_mask)] if weight_decay else []
+    return optax.chain(optax.flatten(moves), *decay, optax.scale(-h.learning_rate))
+
+
+def _adamax(h: Hyperparameters) -> Optimizer:
+    return optax.adamax(h.learning_rate, eps=1e-8 * h.gradient_unit)
 
 
 def _adagrad(h: Hyperparameters) -> Optimizer:
-    return optax.adagrad(
-        h.learning_rate, initial_accumulator_value=0, eps=1e-10 * h.gradient_unit**2
-    )
+    eps = 1e-10 * h.gradient_unit**2
+    return optax.adagrad(h.learning_rate, initial_accumulator_value=0, eps=eps)
 
 
 def _rmsprop(h: Hyperparameters) -> Optimizer:
     return optax.rmsprop(h.learning_rate, eps=1e-8 * h.gradient_unit**2)
 
 
-_adamw = functools.partial(_adam, variant=optax.adamw, weight_decay=0.1, mask=weight_mask)
-
 OPTIMIZERS = {
     "sgd": NamedOptimizer(_sgd, 0.05),
-    "momentum": NamedOptimizer(functools.partial(_sgd, momentum=0.9), 0.01),
-    "nag": NamedOptimizer(functools.partial(_sgd, momentum=0.9, nesterov=True), 0.01),
-    "adagrad": NamedOptimizer(_adagrad, 0.03),
-    "adadelta": NamedOptimizer(lambda h: optax.adadelta(h.learning_rate), 1.0),
-    "rmsprop": NamedOptimizer(_rmsprop, 0.002),
+    "momentum": NamedOptimizer(_elementwise(_sgd, momentum=0.9), 0.01),
+    "nag": NamedOptimizer(_elementwise(_sgd, momentum=0.9, nesterov=True), 0.01),
+    "adagrad": NamedOptimizer(_elementwise(_adagrad), 0.03),
+    "adadelta": NamedOptimizer(_elementwise(lambda h: optax.adadelta(h.learning_rate)), 1.0),
+    "rmsprop": NamedOptimizer(_elementwise(_rmsprop), 0.002),
     "adam": NamedOptimizer(_adam, 0.005, rate_by_size=True),
-    "adamax": NamedOptimizer(
-        lambda h: optax.adamax(h.learning_rate, eps=1e-8 * h.gradient_unit), 0.01
-    ),
+    "adamax": NamedOptimizer(_elementwise(_adamax), 0.01),
     "nadam": NamedOptimizer(functools.partial(_adam, nesterov=True), 0.005, rate_by_size=True),
-    "adamw": NamedOptimizer(_adamw, 0.005, rate_by_size=True),
+    "adamw": NamedOptimizer(functools.partial(_adam, weight_decay=0.1), 0.005, rate_by_size=True),
     "lbfgs": NamedOptimizer(lambda _: optax.lbfgs(), 1.0),
 }
 

@@ -146,7 +146,7 @@ def _checked_params(params: Params, model: AnyModel) -> Params:
         name = "params" + jax.tree_util.keystr(path)
         return checks.finite(name, checks.host_array(name, leaf).astype(checks.float_dtype()))
 
-    params, axes = jax.tree.map_with_path(floats, params), model.member_axes
+    params, axes = dict(jax.tree.map_with_path(floats, params)), model.member_axes
     if any(np.shape(leaf)[: len(axes)] != axes for leaf in jax.tree.leaves(params.get("extra"))):
         params["extra"] = for_members(params["extra"], model)
     return params

@@ -52,7 +52,7 @@ def _refuse_broadcast_targets(trace: Callable[[Any], Any], y: Any) -> None:
         # to compare all pairs of rows does so for both.
         other = jax.ShapeDtypeStruct((shape[0], 1) if len(shape) == 1 else shape[:1], leaf.dtype)
         with contextlib.suppress(Exception):  # users' code may refuse a shape in any way
-            changed = structure.unflatten([*leaves[:index], other, *leaves[index + 1 :]])
+            changed = jax.tree.unflatten(structure, [*leaves[:index], other, *leaves[index + 1 :]])
             pairings = _pairings(trace(changed), shape[0])
         if not pairings:
             raise ValueError(

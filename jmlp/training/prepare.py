@@ -1,12 +1,12 @@
 """From checked options and the shapes of the rows to a `Setup`, and a `Data` without arrays."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from jmlp import checks
+from jmlp import checks, scaling
 from jmlp.description import Params
 from jmlp.model import Model, param_shapes
 from jmlp.programs import Static
@@ -23,7 +23,8 @@ _VALIDATION_CELLS = 2**23  # activations of one layer in a batch of validation r
 _VALIDATION_BATCH = 128, 1024  # least and most rows, where their number is traced
 
 
-class Shapes(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Shapes:
     """What `prepare` needs to know of a set of rows."""
 
     count: int
@@ -60,6 +61,7 @@ def prepare(
         tuple((name, term.function) for name, term in terms.items()),
         options.loss,
         model.head.labels and all(each.has_targets for name, each in sets if name == DATA),
+        scaling.may_compress(params),
     )
     shapes = param_shapes(model) | params
     full_batch = optimizers.needs_full_batch(options.optimizer, shapes)
@@ -76,7 +78,7 @@ def prepare(
     if full_batch:
         _refuse_a_changing_objective(objective, shapes, train, data)
 
-    steps = int(data.steps_per_epoch)  # type: ignore[arg-type]
+    steps = int(data.steps_per_epoch)
     epochs = options.epochs or default_epochs(steps)
     lowest = np.finfo(checks.float_dtype()).min
     setup = Setup(
@@ -178,7 +180,7 @@ def _metrics(
 def _refuse_a_changing_objective(
     objective: Objective, params: Params, train: dict[str, Shapes], data: Data
 ) -> None:
-    if data.steps_per_epoch > 1:  # type: ignore[operator]
+    if data.steps_per_epoch > 1:
         remedy = "leave out batch_size"
     elif objective.model.random and DATA in train:
         remedy = "remove dropout"

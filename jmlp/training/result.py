@@ -82,9 +82,11 @@ def gather(model: AnyModel, members: Sequence[Result]) -> Result:
     return Result(
         jax.tree.map(lambda *leaves: np.stack(leaves), *(member.params for member in members)),
         {name: np.stack([padded(m.history[name]) for m in members]) for name in members[0].history},
-        *map(np.array, zip(*((m.best_epoch, m.status, m.l2) for m in members), strict=True)),
+        np.array([member.best_epoch for member in members]),
+        np.array([member.status for member in members]),
+        np.array([member.l2 for member in members]),
         None if members[0].validation_rows is None else [m.validation_rows for m in members],
-    )  # type: ignore[misc]
+    )
 
 
 def best_member(result: Result) -> Result:

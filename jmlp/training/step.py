@@ -41,8 +41,8 @@ def init_state(
     seed = jnp.asarray(seed_of(key))
     axes = _stacked_axes(params) if model is None else model.member_axes
     if axes:
-        members = jax.vmap(lambda i, own: first_state(member_seed(seed, i), own, optimizer))
-        state = members(jnp.arange(axes[0]), params)
+        seeds = jax.vmap(member_seed, (None, 0))(seed, jnp.arange(axes[0]))
+        state = jax.vmap(functools.partial(first_state, optimizer=optimizer))(seeds, params)
     else:
         state = first_state(seed, params, optimizer)
     # Some optimizers put one array in several places, and such a state could not be donated.
@@ -79,7 +79,8 @@ def make_step(
 
     @functools.cache
     def check_loss(structure: Any, shapes: tuple[Any, ...]) -> None:
-        own_code.logged_parts(objective, *structure.unflatten(shapes), keyed=True)
+        params, rows = jax.tree.unflatten(structure, shapes)
+        own_code.logged_parts(objective, params, rows, keyed=True)
 
     def step(state: State, x: Any, y: Any, sample_weight: Any = None) -> tuple[State, Array]:
         check_params(state.params, model)
@@ -120,7 +121,7 @@ def update(
     key = key_of(branch(state.seed, state.step))
     free = learns(state.params, objective.model, freeze)
     weight = batches[DATA].arrays.weight if DATA in batches else None
-    mean_weight, relative_weight = state.mean_weight, 1.0
+    mean_weight, relative_weight = state.mean_weight, jnp.ones(())
     if weight is not None:
         # The batch's loss is scaled by its mean weight over the running mean weight. Otherwise
         # weights would only count within a batch, and not at all in a batch of one.

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
-from jax.typing import ArrayLike
 
-from jmlp.description import Params
+from jmlp import checks
+from jmlp.description import Params, Scalar
 
 
 class Status(enum.IntEnum):
@@ -27,9 +28,9 @@ class Status(enum.IntEnum):
 class Limits(NamedTuple):
     """When to stop."""
 
-    epochs: ArrayLike
-    patience: ArrayLike
-    target_loss: ArrayLike
+    epochs: Scalar
+    patience: Scalar
+    target_loss: Scalar
 
 
 class Stopping(NamedTuple):
@@ -72,4 +73,4 @@ def update(
 
 def _no_loss() -> float:
     """Not infinity, which `jax_debug_infs` would report."""
-    return float(jnp.finfo(jnp.result_type(float)).max)
+    return float(np.finfo(checks.float_dtype()).max)

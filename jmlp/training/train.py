@@ -84,7 +84,8 @@ def _read(model: AnyModel, x: Any, y: Any, options: Options, names: Any) -> _Cal
             weight = rows.weight / jax.lax.stop_gradient(rows.weight.max())
         return rows._replace(x=rows.x.astype(checks.float_dtype()), weight=weight), targets
 
-    sets, targets, validation, val_targets = {}, None, None, None
+    sets: dict[str, Any] = {}
+    targets = validation = val_targets = None
     if x is not None:
         sets[DATA], targets = examples(x, y, options.sample_weight, "")
     if pair := options.validation_pair:
@@ -123,7 +124,7 @@ def _train(seed: Seed, call: _Call) -> Result:
 
     def member(number: Any) -> Result:
         setup, data, params, held_out = prepared(number)
-        room = int(setup.limits.epochs)  # type: ignore[arg-type]
+        room = int(setup.limits.epochs)
         if choice:
             setup = tuning.with_choice(setup, data, choice.epochs, choice.l2)
         run, history = loop.run_epochs(setup, loop.start(setup, params), data, room)
@@ -205,7 +206,7 @@ def _run_trials(trials: tuning.Trials, setup: Setup, params: Params, data: Data)
     data = tuning.without_fold(data, trials.held_out.shape[1])
 
     def losses(epochs: Array, l2: Array, held_out: Array) -> Array:
-        kept = jnp.delete(whole.index, held_out, assume_unique_indices=True)  # type: ignore[arg-type]
+        kept = jnp.delete(whole.index, held_out, assume_unique_indices=True)
         own = dataclasses.replace(data.train[DATA], arrays=examples, index=kept)
         rows = dataclasses.replace(data, train={DATA: own})
         trial = tuning.with_choice(setup, rows, epochs, l2)

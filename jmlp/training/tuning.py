@@ -71,12 +71,12 @@ def applies(options: Options, setup: Setup, data: Data) -> bool:
     decided = options.epochs, options.validation, options.target_loss
     if not options.only_targets or any(option is not None for option in decided):
         return False
-    return bool(data.train[DATA].count >= _LEAST_ROWS and setup.limits.epochs > LEAST_EPOCHS)  # type: ignore[operator]
+    return bool(data.train[DATA].count >= _LEAST_ROWS and setup.limits.epochs > LEAST_EPOCHS)
 
 
 def plan(seed: Seed, options: Options, setup: Setup, data: Data, labels: Any) -> Trials:
     """The trials for a run to which they apply."""
-    rows, epochs = int(data.train[DATA].count), np.asarray(setup.limits.epochs)  # type: ignore[arg-type]
+    rows, epochs = int(data.train[DATA].count), np.asarray(setup.limits.epochs)
     head = setup.objective.model.head
     # A penalty would pull given params towards 0, and away from what they have learned.
     if options.l2 is not None or options.params is not None:
@@ -104,7 +104,7 @@ def plan(seed: Seed, options: Options, setup: Setup, data: Data, labels: Any) ->
 
 def with_choice(setup: Setup, data: Data, epochs: Any, l2: Any) -> Setup:
     """The setup of a run of this length and penalty."""
-    steps = epochs.astype(checks.float_dtype()) * int(data.steps_per_epoch)  # type: ignore[arg-type]
+    steps = epochs.astype(checks.float_dtype()) * int(data.steps_per_epoch)
     return dataclasses.replace(
         setup,
         objective=dataclasses.replace(setup.objective, l2=l2),
@@ -116,7 +116,7 @@ def with_choice(setup: Setup, data: Data, epochs: Any, l2: Any) -> Setup:
 def without_fold(data: Data, held_out: int) -> Data:
     """The layout for a trial. It keeps the steps of an epoch, and so shares the run's program."""
     whole = data.train[DATA]
-    count = np.int32(int(whole.count) - held_out)  # type: ignore[arg-type]
+    count = np.int32(int(whole.count) - held_out)
     size = np.minimum(whole.batch_size, count)
     steps = batches.like(whole.batches, -(-count // size))
     own = dataclasses.replace(whole, count=count, batch_size=size, batches=steps)
@@ -166,7 +166,9 @@ def choose(trials: Trials, losses: Any, weight: Any) -> Choice:
         error = xp.sqrt(xp.square((gains - gain) * share).sum())
         best = xp.where(gain >= candidate.margin * error, number, best)
     offset = xp.asarray(_OFFSETS, checks.float_dtype())[offsets[best]]
-    return Choice(*(xp.asarray(each)[best] for each in trials.choices[:3]), offset)
+    return Choice(*(xp.asarray(each)[best] for each in trials.choices))._replace(
+        spread_offset=offset
+    )
 
 
 @ModelFunction
