@@ -14,7 +14,8 @@ from benchmarks.contenders.ours import Jmlp
 from benchmarks.report import table
 from benchmarks.timing import best_times
 from benchmarks.workloads import FIT
-from jmlp import diagnostics, heads, layers, perceptron, scaler
+from jmlp import diagnostics, heads, layers, perceptron
+from jmlp.data.rows import Rows
 from jmlp.runtime import jobs
 from jmlp.training.optimizers import OPTIMIZERS
 from jmlp.training.options import Options
@@ -121,10 +122,7 @@ def print_input_checks() -> None:
 
         def prepare(model=ours.model, x=x, y=y):
             tables = jobs.read_tables(model, x, y, Options())
-            statistics = jobs.split_rows(None, model, tables, None).train["data"].statistics
-            return scaler.learn_scaling(
-                model, statistics["x"], statistics.get("y"), only_targets=True
-            )
+            return Rows(tables.train["data"]).scaling(model, only_targets=True)
 
         checks, whole = best_times(prepare, functools.partial(ours.fit, x, y, 0), rounds=2)
         rows.append([w.name, f"{checks * 1e3:.2f}", f"{checks / whole:.1%}"])

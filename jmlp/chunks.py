@@ -39,8 +39,10 @@ def whole(
     host.refuse_forked()
     x = checks.as_array("x", column_names.matched_to(params, x))
     y = None if y is None else checks.as_array("y", y)
-    result = function(params, model, x, y, None if key is None else seed_of(key), *more)
-    return _detached(result, params)
+    seed = None if key is None else seed_of(key)
+    if np.ndarray not in map(type, jax.tree.leaves(params)):
+        return function(params, model, x, y, seed, *more)
+    return _awaited(function(params, model, x, y, seed, *more))
 
 
 def by_rows(
@@ -85,7 +87,7 @@ def by_rows(
     if is_traced(first):  # constants inside someone's `jit`
         return whole(function, params, model, x, y, key, *more)
     if rows == (size,):
-        return _detached(jax.tree.unflatten(structure, first), params)
+        return _awaited(jax.tree.unflatten(structure, first))
     results = [host.shareable((count, *part.shape[1:]), part.dtype) for part in first]
 
     def store(start: int, parts: Any) -> None:
@@ -98,14 +100,13 @@ def by_rows(
     return jax.tree.unflatten(structure, jax.device_put(shaped))
 
 
-def _detached(result: Any, params: Params) -> Any:
-    """Waits for `result` if it is computed from NumPy params, which the caller may change next."""
-    if np.ndarray in map(type, jax.tree.leaves(params)) and not is_traced(result):
-        jax.block_until_ready(result)
-    return result
+def _awaited(result: Any) -> Any:
+    """JAX reads NumPy params in place, so the caller must not get to change them too early."""
+    return result if is_traced(result) else jax.block_until_ready(result)
 
 
 def _padded(part: checks.HostArray, size: int) -> checks.HostArray:
     chunk = host.shareable((size, *part.shape[1:]), checks.float_dtype())
     chunk[: len(part)] = part
+    chunk[len(part) :] = 0
     return chunk

@@ -18,6 +18,9 @@ from jmlp.programs import ModelFunction
 from jmlp.randomness import key_of, seed_of, subkey
 
 
+_NATIVE_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
+
+
 def _compiled(function: Callable[..., Any]) -> ModelFunction:
     """Compiles `function(params, model, x, y, key, ...)`, with shapes checked as it is traced."""
 
@@ -169,9 +172,17 @@ def predict(params: Params, model: AnyModel, x: Any, *, key: Array | None = None
 
     A row that holds NaN gets NaN, or the label -1.
     """
-    # For one row, chunking would cost more than the forward pass.
-    run = whole if type(x) is np.ndarray and x.shape[:-1] in ((1,), ()) else by_rows
-    return run(_predict, params, model, x, None, key)  # type: ignore[no-any-return]
+    if key is not None or not _is_one_row(x) or not isinstance(model, AnyModel):
+        return by_rows(_predict, params, model, x, key=key)  # type: ignore[no-any-return]
+    host.refuse_forked()
+    answer: Array = _predict.bind(model)(params, model, x)
+    # JAX reads `x` in place, so wait for it: that is quicker than a copy.
+    return answer if isinstance(answer, jax.core.Tracer) else answer.block_until_ready()
+
+
+def _is_one_row(x: Any) -> bool:
+    """Whether `x` can skip the chunking, which would cost more than its forward pass."""
+    return type(x) is np.ndarray and x.dtype in _NATIVE_FLOATS and x.shape[:-1] in ((1,), ())
 
 
 def predict_proba(params: Params, model: AnyModel, x: Any, *, key: Array | None = None) -> Array:

@@ -60,10 +60,10 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def shareable(shape: tuple[int, ...], dtype: Any) -> HostArray:
-    """An array of zeros that `jax.device_put` takes without a copy on a CPU."""
+def shareable(shape: tuple[int, ...], dtype: Any, *, zeros: bool = False) -> HostArray:
+    """An empty array, or zeros, that `jax.device_put` takes without a copy on a CPU."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _ALIGNMENT, np.uint8)
+    raw = (np.zeros if zeros else np.empty)(size + _ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
     return np.ndarray(shape, dtype, raw, offset=start)
 

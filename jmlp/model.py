@@ -3,6 +3,7 @@
 The methods here take arrays that are ready to use. Users call them through `jmlp.functional`.
 """
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -170,6 +171,12 @@ def initialize(key: Any, model: Any) -> Params:
 
 def param_shapes(model: Any) -> Params:
     """The params that `init` would give, as shapes alone."""
+    return _param_shapes(jax.tree.structure(model), checks.float_dtype()).copy()
+
+
+@functools.lru_cache(maxsize=256)
+def _param_shapes(structure: Any, dtype: Any) -> Params:
+    model = jax.tree.unflatten(structure, [0.0] * structure.num_leaves)
     shapes: Params = initialize.jitted.eval_shape(jax.ShapeDtypeStruct((2,), jnp.uint32), model)
     return shapes
 

@@ -10,6 +10,8 @@ from jmlp import scaler
 from jmlp.checks import HostArray
 from jmlp.data import parts, values
 from jmlp.data.table import Table
+from jmlp.description import Params
+from jmlp.model import Model
 from jmlp.training.prepare import Shapes
 
 
@@ -18,6 +20,7 @@ class Rows:
 
     def __init__(self, table: Table, numbers: Any = (), *, complement: bool = True) -> None:
         self.table, self.numbers, self.complement = table, np.asarray(numbers, np.int32), complement
+        self._scalings: dict[Any, Params] = {}
 
     def __len__(self) -> int:
         return len(self.table) - len(self.numbers) if self.complement else len(self.numbers)
@@ -48,7 +51,7 @@ class Rows:
         index = self.index()
         return jax.tree.map(lambda array: parts.take(array, index), tree)
 
-    @property
+    @functools.cached_property
     def shapes(self) -> Shapes:
         leaves, structure = jax.tree.flatten(self.table.arrays)
         shapes = map(jax.ShapeDtypeStruct, map(np.shape, leaves), self.table.dtypes)
@@ -68,6 +71,14 @@ class Rows:
                 "the rows of no weight, or pass validation=(x_val, y_val)."
             )
         return rows[weight[rows] > 0]
+
+    def scaling(self, model: Model, only_targets: bool) -> Params:
+        """The scaling that these rows call for. The runs of a sweep share it."""
+        key = model.head, model.codes, only_targets
+        if key not in self._scalings:
+            x, y = self.statistics["x"], self.statistics.get("y")
+            self._scalings[key] = scaler.learn_scaling(model, x, y, only_targets=only_targets)
+        return self._scalings[key]
 
     @functools.cached_property
     def statistics(self) -> dict[str, scaler.Columns]:

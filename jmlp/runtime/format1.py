@@ -99,7 +99,7 @@ def upgraded(saved: Saved, jobs: Sequence[Job]) -> Saved:
     if "head" not in jobs[0].params:
         for name in [name for name in new if name.endswith("scaling.x.shift")]:
             new[name.removesuffix("shift") + "limit"] = np.zeros_like(new[name])
-    # Named optimizers now keep each of their moments as one vector.
+    # Named optimizers now keep each moment of a small network as one vector.
     learned = list(named_leaves(param_shapes(setup.objective.model)))
     for moment in [
         name.removesuffix(f".{learned[0]}") for name in old if name.endswith(learned[0])
@@ -108,6 +108,7 @@ def upgraded(saved: Saved, jobs: Sequence[Job]) -> Saved:
         new[moment] = np.hstack([leaf.reshape(len(leaf), -1) for leaf in leaves])
     if setup.optimizer in ("adam", "adamw", "nadam"):
         # Adam's mean square is stored before its bias correction, which depends on b2.
-        steps = np.maximum(old["state.opt_state.0.count"], 1)[:, None]
-        new["state.opt_state.0.nu"] *= (1 - setup.hyperparameters.b2**steps) / (1 - _B2**steps)
+        steps = np.maximum(old["state.opt_state.0.count"], 1)
+        factor = (1 - setup.hyperparameters.b2**steps) / (1 - _B2**steps)
+        new |= {n: (new[n].T * factor).T for n in new if n.startswith("state.opt_state.0.nu")}
     return saved._replace(tensors=new)

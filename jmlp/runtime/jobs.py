@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jmlp import checks, column_names, memory, scaler, scaling
+from jmlp import checks, column_names, memory, scaling
 from jmlp.checks import HostArray
 from jmlp.column_names import ColumnNames
 from jmlp.data import table, values
@@ -165,16 +165,8 @@ def make_jobs(
             return unstack(given, member) if model.member_axes else given
         if not (options.standardize and statistics):
             return {}
-        if split.train[DATA] not in learned:
-            learned[split.train[DATA]] = scaler.learn_scaling(
-                model.member,
-                statistics["x"],
-                statistics.get("y"),
-                only_targets=options.only_targets,
-            )
-        return {"scaling": learned[split.train[DATA]]}
+        return {"scaling": split.train[DATA].scaling(model.member, options.only_targets)}
 
-    learned: dict[Rows, Params] = {}
     first, params = splits[0], params_of(0, splits[0])
     train, validation = ({n: rows.shapes for n, rows in side.items()} for side in first[:2])
     setup, layout = prepare(

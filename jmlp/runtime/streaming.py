@@ -54,7 +54,7 @@ class Loader:
     def index(self, rows: Sequence[Rows]) -> Any:
         """The row numbers of one job or, stacked, of several; padded as their table is."""
         if (key := tuple(rows)) not in self._indexes:
-            index = host.shareable((len(rows), _capacity(rows[0].table)), np.int32)
+            index = host.shareable((len(rows), _capacity(rows[0].table)), np.int32, zeros=True)
             index[:, : len(rows[0])] = [own.index() for own in rows]
             self._indexes[key] = self.placement.put(index if len(rows) > 1 else index[0])
         return self._indexes[key]
@@ -73,8 +73,10 @@ class Loader:
     def load(self, table: Table, rows: HostArray | None, capacity: int) -> Any:
         """These rows, or all, at the start of arrays on the device."""
 
+        unused = capacity > len(table if rows is None else rows)
+
         def copy(array: HostArray, dtype: Any) -> HostArray:
-            padded = host.shareable((capacity, *array.shape[1:]), dtype)
+            padded = host.shareable((capacity, *array.shape[1:]), dtype, zeros=unused)
             each_part(padded.__setitem__, array, rows)
             return padded
 

@@ -13,12 +13,13 @@ from jax.typing import ArrayLike
 
 from jmlp import scaling
 from jmlp.description import Params, Scalar
-from jmlp.model import Model
+from jmlp.model import Model, count
 from jmlp.params import weight_mask
 
 Optimizer: TypeAlias = optax.GradientTransformation
 Schedule = Callable[[Array], ArrayLike]  # from the step to the learning rate
 
+_MOST_FLAT = 2**15  # parameters. Checkpoints hold the state as it is, so this is part of the format
 _WARM_UP = 0.05  # the share of a cosine run over which the rate rises
 _UNITS, _LEAST_UNITS = 400, 25  # hidden units at which Adam has its listed rate, and 4 times it
 
@@ -58,9 +59,20 @@ def default_b2(steps_per_epoch: int) -> float:
     return 1 - 1 / min(max(10 * steps_per_epoch, 20), 1000)
 
 
+def _flat_if_small(optimizer: Optimizer) -> Optimizer:
+    """An elementwise optimizer on one vector, which compiles sooner, where copying costs little."""
+
+    def suited(tree: Params) -> Optimizer:
+        return optax.flatten(optimizer) if count(tree) <= _MOST_FLAT else optimizer
+
+    return optax.GradientTransformation(
+        lambda params: suited(params).init(params),
+        lambda grads, state, params: suited(grads).update(grads, state, params),
+    )
+
+
 def _elementwise(build: Callable[..., Optimizer], **settings: Any) -> Builder:
-    """The optimizer on one flat vector, which takes a third less time to compile."""
-    return lambda h: optax.flatten(build(h, **settings))
+    return lambda h: _flat_if_small(build(h, **settings))
 
 
 def _sgd(h: Hyperparameters, **settings: Any) -> Optimizer:
@@ -72,7 +84,7 @@ def _adam(h: Hyperparameters, nesterov: bool = False, weight_decay: float = 0.0)
     # Without eps_root, a run has no derivative wherever a gradient was exactly 0.
     moves = optax.scale_by_adam(b2=h.b2, eps=eps, eps_root=(1e-4 * eps) ** 2, nesterov=nesterov)
     decay = [optax.add_decayed_weights(weight_decay, weight_mask)] if weight_decay else []
-    return optax.chain(optax.flatten(moves), *decay, optax.scale(-h.learning_rate))
+    return optax.chain(_flat_if_small(moves), *decay, optax.scale(-h.learning_rate))
 
 
 def _adamax(h: Hyperparameters) -> Optimizer:

@@ -206,7 +206,7 @@ def _run_trials(trials: tuning.Trials, setup: Setup, params: Params, data: Data)
     data = tuning.without_fold(data, trials.held_out.shape[1])
 
     def losses(epochs: Array, l2: Array, held_out: Array) -> Array:
-        kept = jnp.delete(whole.index, held_out, assume_unique_indices=True)
+        kept = jnp.delete(jnp.arange(len(x), dtype=np.int32), held_out, assume_unique_indices=True)
         own = dataclasses.replace(data.train[DATA], arrays=examples, index=kept)
         rows = dataclasses.replace(data, train={DATA: own})
         trial = tuning.with_choice(setup, rows, epochs, l2)
