@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, dataclass_transform
 
@@ -26,7 +27,7 @@ class Description(abc.ABC):  # noqa: B024
         super().__init_subclass__()
         dataclasses.dataclass(frozen=True)(cls)
         # Not register_dataclass: there, classes with equal fields can share compiled code.
-        jax.tree_util.register_pytree_node(cls, lambda self: self._flattened, _unflatten)
+        jax.tree_util.register_pytree_node(cls, operator.attrgetter("_flattened"), _unflatten)
 
     def settings(self) -> dict[str, Any]:
         """The fields by name."""

@@ -15,6 +15,9 @@ _SAMPLE_CELLS, _LEAST_SAMPLE = 2**17, 512
 # An outlier lies this many central ranges (1% to 99%) outside its column's. A sparse column gets
 # more room than 8-bit data can use, so that a rarely lit pixel is never an outlier.
 _FENCE, _SPARSE_FENCE = 10, 300
+# Far values in this share of the rows, all within this many central ranges, are a second
+# population and not outliers. A plain deviation then leaves detail in both.
+_POPULATION, _POPULATION_REACH = 0.003, 200
 _FOLLOWS = 5  # targets may follow inputs that reach up to this many times as far as they do
 _CONSTANT_TARGET = 1e-6  # the scale of one, relative to its value
 
@@ -109,7 +112,11 @@ def summarize(sample: Any, counts: Any, limits: Any) -> Columns:
     low, high = low.astype(float), high.astype(float)
     margin = (high - low) * xp.where(active < 0.5, _SPARSE_FENCE, _FENCE)
     fences = xp.where(margin > 0, xp.stack([low - margin, high + margin]), limits)
-    inliers = (counts > 0) & (values >= fences[0, :, None]) & (values <= fences[1, :, None])
+    inside = (values >= fences[0, :, None]) & (values <= fences[1, :, None])
+    population = (xp.vecdot(~inside, shares) >= _POPULATION) & (rows * _POPULATION >= 3)
+    population &= limits[1] - limits[0] <= _POPULATION_REACH * (high - low)
+    fences = xp.where(population, limits, fences)
+    inliers = (counts > 0) & (inside | population[:, None])
     # Relative to the central range, so that neither an offset nor a square is too much for float32.
     offsets = xp.where(inliers, values - low[:, None], 0)
     least, most = offsets.min(axis=1), offsets.max(axis=1)

@@ -40,9 +40,9 @@ def without_compression(params: Params) -> Params:
 
 
 def _compress(values: Array, limit: Array) -> Array:
-    """Lets values grow only logarithmically beyond `limit`, in the columns where that is not 0."""
+    """Lets values hardly grow beyond `limit`, in the columns where that is not 0."""
     excess = jnp.where(limit > 0, jnp.abs(values) - limit, 0)
-    compressed = jnp.sign(values) * (limit + jnp.log1p(jnp.clip(excess, 0, 1e30)))
+    compressed = jnp.sign(values) * (limit + jnp.log1p(jnp.log1p(jnp.clip(excess, 0, 1e30))))
     return jnp.where(excess > 0, compressed, values)
 
 

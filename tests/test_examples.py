@@ -9,6 +9,10 @@ from matplotlib.backend_bases import MouseButton, MouseEvent
 import jmlp
 from examples import (
     backpropagation,
+    bayesian_optimization,
+    fine_tuning,
+    inverse_problem,
+    slopes,
     digits,
     draw_digit,
     error_bars,
@@ -90,6 +94,28 @@ def test_initial_weights():
 @pytest.mark.slow
 def test_the_poisson_problem():
     assert poisson.main() < 1e-5
+
+
+def test_the_damping_is_recovered():
+    assert inverse_problem.main() == pytest.approx(inverse_problem.DAMPING, rel=0.05)
+
+
+@pytest.mark.slow
+def test_slopes_improve_a_surrogate():
+    errors = slopes.main()
+    assert errors["values and slopes"] < errors["values"] / 2
+
+
+@pytest.mark.slow
+def test_an_ensemble_beats_random_search():
+    guided, blind = bayesian_optimization.main()
+    assert guided < blind / 5
+
+
+@pytest.mark.slow
+def test_fine_tuning_beats_a_fresh_start():
+    errors = fine_tuning.main()
+    assert errors["fine-tuned"] < errors["from scratch"] / 3
 
 
 def test_the_mouse_draws_and_the_layers_light_up_in_turn():

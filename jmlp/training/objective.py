@@ -106,7 +106,7 @@ class Objective:
 def split_loss(result: Any) -> tuple[Array, Metrics]:
     """The value and the named parts in what a user's loss returned."""
     value, parts = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
-    if not isinstance(parts, Mapping) or not isinstance(value, ArrayLike):
+    if not isinstance(parts, Mapping) or isinstance(value, tuple | list | dict | None):
         raise TypeError('loss must return a number, or a pair (number, {"name": number}).')
     for name, number in {"loss": value, **{f"loss's part {n!r}": parts[n] for n in parts}}.items():
         if jnp.shape(number):

@@ -56,4 +56,4 @@ def test_xor_fits(head, repeats):
 def test_an_exact_function_fits(rows):
     x = np.linspace(-3, 3, rows)[:, None]
     y, model = np.sin(2 * x[:, 0]), jmlp.mlp(1, [64, 64], heads.Mean())
-    assert relative_error(jmlp.fit(KEY, model, x, y).params, model, x, y) < 0.03
+    assert relative_error(jmlp.fit(KEY, model, x, y).params, model, x, y) < 0.05

@@ -31,7 +31,7 @@ def test_rare_large_values_are_told_apart(rng):
     x[:160] = rng.uniform(5e3, 2e4, (160, 1))
     y = x[:, 0] > 1e4
     model = jmlp.mlp(1, [32, 32], heads.Bernoulli())
-    params = jmlp.fit(KEY, model, x, y, epochs=60).params
+    params = jmlp.fit(KEY, model, x, y).params
     assert jmlp.predict(params, model, [[100], [6e3], [1.6e4]]).tolist() == [0, 0, 1]
 
 
@@ -133,14 +133,14 @@ def test_an_own_head_of_any_real_prediction_has_scaled_targets():
             return outputs[..., 0]
 
     model, y = jmlp.mlp(3, [16], Absolute()), 1e4 + Y
-    assert relative_error(jmlp.fit(KEY, model, X, y, epochs=100).params, model, X, y) < 0.15
+    assert relative_error(jmlp.fit(KEY, model, X, y, epochs=800).params, model, X, y) < 0.15
 
 
 def test_an_own_loss_in_tiny_units_trains():
     def squares(params, model, x, y, *, key):
         return jnp.mean((jmlp.predict(params, model, x) - y) ** 2)
 
-    params = jmlp.fit(KEY, REGRESSOR, X, 1e-7 * Y, loss=squares, epochs=100).params
+    params = jmlp.fit(KEY, REGRESSOR, X, 1e-7 * Y, loss=squares, epochs=400).params
     assert relative_error(params, REGRESSOR, X, 1e-7 * Y) < 0.1
 
 

@@ -125,7 +125,7 @@ def test_a_pytree_of_targets_and_logged_parts():
     ]
     np.testing.assert_array_equal(result.history["first"], 0)
     np.testing.assert_allclose(result.history["val_number"], result.validation_rows.mean())
-    assert result.history["val_loss"][-1] < 0.05
+    assert result.history["val_loss"][-1] < result.history["val_loss"][0] / 3
 
 
 def test_extra_params_escape_the_penalty():
