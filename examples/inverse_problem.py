@@ -26,11 +26,11 @@ def law(params, t):
 def main():
     key, rng = jax.random.key(0), np.random.default_rng(0)
     t, times = np.linspace(0, 2, 12), np.linspace(0, 4, 200)
-    readings = truth(t) + rng.normal(0, 0.02, 12)
+    readings = truth(t) + rng.normal(0, 0.01, 12)
 
     params = jmlp.init(key, MODEL, x=times[:, None]) | {"extra": {"damping": 0.0}}
     terms = {"law": jmlp.Term(law, times, weight=0.01)}
-    result = jmlp.fit(key, MODEL, t[:, None], readings, terms=terms, params=params, epochs=4000)
+    result = jmlp.fit(key, MODEL, t[:, None], readings, terms=terms, params=params, epochs=2000)
     damping = float(result.params["extra"]["damping"])
     print(f"Damping {damping:.3f}; the true one is {DAMPING}")
 

@@ -19,6 +19,7 @@ class Activation(NamedTuple):
     initializer: str
     learned: tuple[tuple[str, float], ...] = ()  # keyword arguments learned per unit, and starts
     differentiable: bool = True
+    smooth: bool = False  # if so, a first layer starts small
 
 
 def step(z: Array) -> Array:
@@ -38,14 +39,15 @@ ACTIVATIONS = {
     "leaky_relu": Activation(jax.nn.leaky_relu, "he_normal"),
     "prelu": Activation(prelu, "he_normal", learned=(("slope", 0.25),)),
     "sigmoid": Activation(jax.nn.sigmoid, "xavier_normal"),
-    "tanh": Activation(jnp.tanh, "xavier_normal"),
+    "tanh": Activation(jnp.tanh, "xavier_normal", smooth=True),
     "hard_tanh": Activation(jax.nn.hard_tanh, "xavier_normal"),
-    "softplus": Activation(jax.nn.softplus, "he_normal"),
+    "softplus": Activation(jax.nn.softplus, "he_normal", smooth=True),
     "softmax": Activation(jax.nn.softmax, "xavier_normal"),
     "step": Activation(step, "xavier_normal", differentiable=False),
     "identity": Activation(jax.nn.identity, "lecun_normal"),
-    "gelu": Activation(jax.nn.gelu, "he_normal"),
-    "silu": Activation(jax.nn.silu, "he_normal"),
+    "gelu": Activation(jax.nn.gelu, "he_normal", smooth=True),
+    "elu": Activation(jax.nn.elu, "he_normal", smooth=True),
+    "silu": Activation(jax.nn.silu, "he_normal", smooth=True),
     "selu": Activation(jax.nn.selu, "lecun_normal"),
     "sin": Activation(jnp.sin, "he_uniform"),
 }

@@ -58,8 +58,11 @@ class Ensemble(Description):
     def forward(self, params: Params, x: Array, key: Array | None = None) -> Array:
         return jnp.asarray(self.each(lambda p, k: self.member.forward(p, x, k), params, key))
 
-    def row_losses(self, params: Params, x: Array, y: Array, key: Array | None) -> Array:
-        return jnp.mean(self.each(lambda p, k: self.member.row_losses(p, x, y, k), params, key), 0)
+    def row_losses(
+        self, params: Params, x: Array, y: Array, key: Array | None, weight: Any = None
+    ) -> Array:
+        each = self.each(lambda p, k: self.member.row_losses(p, x, y, k, weight), params, key)
+        return jnp.mean(each, axis=0)
 
     def predict_each(self, params: Params, x: Array, key: Array | None) -> Array:
         return jnp.asarray(self.each(lambda p, k: self.member.predict(p, x, k), params, key))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jmlp import checks, column_names, host, memory, scaler
+from jmlp import checks, column_names, host, memory, scaler, weights
 from jmlp.chunks import by_rows, whole
 from jmlp.description import Params
 from jmlp.ensembles import AnyModel, Ensemble
@@ -16,7 +16,6 @@ from jmlp.model import count, initialize, param_shapes
 from jmlp.params import check_model, check_params, for_members, network, squared_weights
 from jmlp.programs import ModelFunction
 from jmlp.randomness import key_of, seed_of, subkey
-
 
 _NATIVE_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -75,7 +74,9 @@ def _interval(params: Params, model: AnyModel, x: Array, _: None, __: None, tail
 def _loss(
     params: Params, model: AnyModel, x: Array, y: Array, key: Any, weight: Any, l2: Any
 ) -> Any:
-    value = mean_loss(model.row_losses(params, x, y, key), weight)
+    if weight is not None:
+        weight = weights.read(weight, x.shape[:-1], model.head.target_shape)
+    value = mean_loss(model.row_losses(params, x, y, key, weight), weight)
     members = np.prod(model.member_axes, dtype=int).item()
     return value if l2 is None else value + l2 * squared_weights(params) / members
 
@@ -84,11 +85,9 @@ def mean_loss(losses: Array, weight: Array | None) -> Array:
     """The weighted mean over rows; 0 if no row has weight, and NaN if a weight is negative."""
     if weight is None:
         return jnp.mean(losses)
-    if weight.shape not in (losses.shape, (*losses.shape, 1)):
-        raise ValueError(
-            f"sample_weight has shape {weight.shape}; it needs one number a row, {losses.shape}."
-        )
-    weight = jnp.where(weight < 0, jnp.nan, weight).astype(losses.dtype).reshape(losses.shape)
+    weight = weights.of_rows(jnp.where(weight < 0, jnp.nan, weight), losses.ndim).astype(
+        losses.dtype
+    )
     total = jnp.sum(weight)
     return jnp.sum(jnp.where(weight == 0, 0, weight * losses)) / jnp.where(total == 0, 1, total)
 

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jmlp import activations, checks, scaling
+from jmlp import activations, checks, scaling, weights
 from jmlp.description import Description, Params
 from jmlp.heads import Head
 from jmlp.initializers import Initializer
@@ -62,7 +62,7 @@ class Model(Description):
     def initialize(self, key: Array) -> Params:
         key = subkey(key, Stream.INIT)
         return {
-            "layers": initialize_all(self.layers, subkey(key, 0), self.features),
+            "layers": initialize_all(self.layers, subkey(key, 0), self.features, first=True),
             "head": self.head.initialize(subkey(key, 1), self.widths[-2]),
         }
 
@@ -79,16 +79,23 @@ class Model(Description):
     ) -> Array:
         hidden = self.hidden(params, x, key, probe)
         with jax.named_scope(type(self.head).__name__):
-            return self.head.apply(params["head"], hidden)
+            return scaling.adjust_outputs(params, self.head.apply(params["head"], hidden))
 
-    def score(self, params: Params, outputs: Array, y: Array, method: str = "loss") -> Array:
-        """The head's `loss` or `log_prob` of each row, on scaled targets. Bad labels give NaN."""
-        rows = outputs.shape[:-1]
-        y = self.head.read_targets(jnp.asarray(y, _at_least_float32(outputs.dtype)), rows)
+    def score(
+        self, params: Params, outputs: Array, y: Array, weight: Any = None, method: str = "loss"
+    ) -> Array:
+        """The head's `loss` or `log_prob` of each row, on scaled targets. Bad labels give NaN.
+
+        Targets of no `weight` are not looked at. Weights for each target count within their row.
+        """
+        rows, compute = outputs.shape[:-1], getattr(self.head, method)
+        y = self.targets(y, rows, weight, _at_least_float32(outputs.dtype))
         if (accepted := self.head.accepts(y)) is not None:
             accepted = accepted.reshape(*rows, -1).all(axis=-1)
             outputs *= jnp.where(accepted[..., None], 1, jnp.nan)  # so the gradient is NaN too
-        values: Array = getattr(self.head, method)(outputs, scaling.scale(params, "y", y))
+        if weights.is_per_target(weight, rows):
+            compute = functools.partial(self.head.weighted_loss, weight=weights.within_rows(weight))
+        values: Array = compute(outputs, scaling.scale(params, "y", y))
         if values.shape != rows:
             raise ValueError(
                 f"{type(self.head).__name__}.{method} must give one value a row, shape {rows}; "
@@ -96,8 +103,15 @@ class Model(Description):
             )
         return values if accepted is None else jnp.where(accepted, values, jnp.nan)
 
-    def row_losses(self, params: Params, x: Array, y: Array, key: Array | None) -> Array:
-        return self.score(params, self.forward(params, x, key), y)
+    def targets(self, y: Array, rows: tuple[int, ...], weight: Any, dtype: Any) -> Array:
+        """`y` in the head's shape, with a valid stand-in for each NaN of no weight."""
+        targets: Array = self.head.read_targets(jnp.asarray(y, dtype), rows)
+        return targets if weight is None else weights.filled(targets, weight)
+
+    def row_losses(
+        self, params: Params, x: Array, y: Array, key: Array | None, weight: Any = None
+    ) -> Array:
+        return self.score(params, self.forward(params, x, key), y, weight)
 
     def _outputs(self, params: Params, x: Array, key: Array | None = None) -> Array:
         """`forward`, with NaN for rows that hold one, whatever the layers make of it."""
@@ -111,7 +125,7 @@ class Model(Description):
         return self.head.probabilities(self._outputs(params, x, key))
 
     def log_prob(self, params: Params, x: Array, y: Array) -> Array:
-        scaled = self.score(params, self._outputs(params, x), y, "log_prob")
+        scaled = self.score(params, self._outputs(params, x), y, method="log_prob")
         return scaled - scaling.log_volume(params)
 
     def quantile(self, params: Params, x: Array, level: float) -> Array:

@@ -95,6 +95,10 @@ def expected_shapes(model: AnyModel, names: Any) -> Params:
         if f"scaling.{side}.shift" in names and not (side == "y" and model.head.labels):
             leaf = jax.ShapeDtypeStruct(model.member_axes + shape, checks.float_dtype())
             maps[side] = {"shift": leaf, "scale": leaf}
+    for name in "shift", "floor":
+        if f"scaling.outputs.{name}" in names:
+            shape = (*model.member_axes, model.head.width)
+            maps.setdefault("outputs", {})[name] = jax.ShapeDtypeStruct(shape, checks.float_dtype())
     if "x" in maps and "scaling.x.limit" in names:
         maps["x"]["limit"] = maps["x"]["scale"]
     return param_shapes(model) | ({"scaling": maps} if maps else {})

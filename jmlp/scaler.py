@@ -143,6 +143,15 @@ def summarize_all(values: Any, weight: Any = None) -> Columns:
     return summarize(values[rows], repeats(weight)[rows] * (positions < among), limits)
 
 
+def summarize_targets(targets: Any, weight: Any) -> Columns:
+    """`summarize_all`, for weights that may differ between the targets of a row."""
+    if weight is None or weight.ndim == 1:
+        return summarize_all(targets, weight)
+    each = [summarize_all(*pair) for pair in zip(targets.T, weight.T, strict=True)]
+    xp = checks.namespace(targets, weight)
+    return Columns(*(xp.concatenate(field, axis=-1) for field in zip(*each, strict=True)))
+
+
 @broadcasting
 def learn_scaling(model: Model, x: Columns, y: Columns | None, *, only_targets: bool) -> Params:
     """The scaling for these statistics.
@@ -162,6 +171,9 @@ def learn_scaling(model: Model, x: Columns, y: Columns | None, *, only_targets: 
         target_reach = (abs(y.extremes - shift) / scale).max()
         shape = model.head.target_shape
         maps["y"] = {"shift": shift.reshape(shape), "scale": scale.reshape(shape)}
+
+    if y is not None and (level := model.head.output_shift(y.mean)) is not None:
+        maps["outputs"] = {"shift": level}
 
     # By its deviation alone, a column that is nearly always 0 would be huge when it is not.
     scale = x.spread / xp.where(x.spread == x.deviation, xp.sqrt(xp.clip(2 * x.active, 1e-3, 1)), 1)

@@ -46,6 +46,27 @@ def _compress(values: Array, limit: Array) -> Array:
     return jnp.where(excess > 0, compressed, values)
 
 
+def adjust_outputs(params: Params, outputs: Array) -> Array:
+    """The raw outputs, shifted to the level of unscaled targets, and kept above any floor."""
+    own = _map(params, "outputs") or {}
+    if "shift" in own:
+        outputs += own["shift"].astype(outputs.dtype)
+    return jnp.maximum(outputs, own["floor"].astype(outputs.dtype)) if "floor" in own else outputs
+
+
+def with_floor(params: Params, floor: Array | None) -> Params:
+    """The params with this floor under their raw outputs, or without one."""
+    maps = params.get("scaling", {})
+    own = {name: leaf for name, leaf in maps.get("outputs", {}).items() if name != "floor"}
+    own |= {} if floor is None else {"floor": floor}
+    maps = {name: each for name, each in (maps | {"outputs": own}).items() if each}
+    return {
+        name: each
+        for name, each in (params | {"scaling": maps}).items()
+        if name != "scaling" or each
+    }
+
+
 def unscale(params: Params, values: Array) -> Array:
     """Targets in the user's units."""
     affine = _map(params, "y")

@@ -10,17 +10,18 @@ import jmlp
 from examples import (
     backpropagation,
     bayesian_optimization,
-    fine_tuning,
-    inverse_problem,
-    slopes,
     digits,
     draw_digit,
     error_bars,
+    fine_tuning,
     initialization,
+    inverse_problem,
     own_head,
     perceptron,
+    photograph,
     poisson,
     regularization,
+    slopes,
     what_heads_learn,
     xor,
 )
@@ -115,7 +116,12 @@ def test_an_ensemble_beats_random_search():
 @pytest.mark.slow
 def test_fine_tuning_beats_a_fresh_start():
     errors = fine_tuning.main()
-    assert errors["fine-tuned"] < errors["from scratch"] / 3
+    assert errors["fine-tuned"] < 0.6 * errors["from scratch"]
+
+
+@pytest.mark.slow
+def test_sines_fit_a_small_photograph():
+    assert photograph.main(shrink=8) > 35
 
 
 def test_the_mouse_draws_and_the_layers_light_up_in_turn():

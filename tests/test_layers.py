@@ -25,6 +25,7 @@ FORMULAS = {
     "identity": lambda z: z,
     "gelu": lambda z: z * stats.norm.cdf(z),
     "silu": lambda z: z * special.expit(z),
+    "elu": lambda z: np.where(z > 0, z, np.expm1(np.minimum(z, 0))),
     "selu": lambda z: 1.050701 * np.where(z > 0, z, 1.673263 * np.expm1(z)),
     "sin": np.sin,
 }

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jmlp import scaler
+from jmlp import scaler, weights
 from jmlp.checks import HostArray
 from jmlp.data import parts, values
 from jmlp.data.table import Table
@@ -61,7 +61,7 @@ class Rows:
 
     def counted(self) -> HostArray | None:
         """The numbers of the rows that have weight; None if those are all of the table."""
-        weight = self.table.weight
+        weight = weights.of_rows(self.table.weight)
         if weight is None or weight.all():
             return None if len(self) == len(self.table) else self.index()
         rows = self.index()
@@ -83,7 +83,7 @@ class Rows:
     @functools.cached_property
     def statistics(self) -> dict[str, scaler.Columns]:
         """Of `"x"`, and of `"y"` if that is real-valued. Raises if floats cannot resolve them."""
-        rows, weight, found = self.counted(), self.table.weight, {}
+        rows, weight, found = self.counted(), weights.of_rows(self.table.weight), {}
         if weight is not None:
             weight = scaler.repeats(weight if rows is None else weight[rows])
         for side, (name, array, limits) in self.table.numeric.items():
@@ -97,6 +97,8 @@ class Rows:
                 None if weight is None else weight[positions],
                 limits if rows is None else parts.extremes(array, rows),
             )
+            if side == "y" and weights.is_per_target(self.table.weight, array.shape[:1]):
+                found[side] = scaler.summarize_targets(*self.take((array, self.table.weight)))
             if values.may_round(sample.dtype):
                 values.check_precision(name, sample, found[side])
         return found

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jmlp import checks, column_names
+from jmlp import checks, column_names, weights
 from jmlp.checks import HostArray
 from jmlp.column_names import ColumnNames
 from jmlp.data import values
@@ -55,20 +55,19 @@ def read_examples(
     x = column_names.matched(x_name, x, columns)
     rows, targets = arrays.read_examples(checks.host_array, model, x, y, weight, own_loss, suffix)
     numeric = {"x": (x_name, rows.x, values.finite_extremes(x_name, rows.x))}
-    given = rows.y if own_loss else checks.host_array(y_name, y)
     limits = [
         values.finite_extremes(f"{y_name}.{name}".rstrip("."), leaf)
-        for name, leaf in named_leaves(given).items()
+        for name, leaf in named_leaves(rows.y).items()
     ]
     if targets is not None:
         try:
-            values.check_targets(y_name, head, targets, given)
+            values.check_targets(y_name, head, targets, np.asarray(y))
         except ValueError:
             if not own_loss:
                 raise
             targets = None
     if targets is not None and not head.labels:
-        same = targets.size == given.size
+        same = targets.size == rows.y.size
         numeric["y"] = (
             y_name,
             targets,
@@ -77,13 +76,14 @@ def read_examples(
     if weight is not None:
         rows = rows._replace(weight=values.normalized_weights(rows.weight))
     for name, array, ends in numeric.values():
+        weight = weights.of_rows(rows.weight) if name == x_name else rows.weight
         measured = ends.shape[1] - (model.codes if name == x_name else 0)
-        values.refuse_missing_codes(name, array, ends[:, :measured], rows.weight)
+        values.refuse_missing_codes(name, array, ends[:, :measured], weight)
 
     floats = checks.float_dtype()
     dtypes = [rows.x.dtype if rows.x.dtype.itemsize == 1 else floats]  # pixels stay small
     dtypes += [arrays.device_type(each) if own_loss else floats for each in limits]
-    return Table(rows, dtypes + [floats] * (weight is not None), targets, numeric)
+    return Table(rows, dtypes + [floats] * (rows.weight is not None), targets, numeric)
 
 
 def read_term(name: str, term: Term) -> Table:

@@ -52,8 +52,11 @@ def normalized_weights(weight: HostArray) -> HostArray:
             f"sample_weight is {weight[index]} at {checks.cell(index)}; weights must be finite "
             "and not negative."
         )
-    if not weight.any():
-        raise ValueError("sample_weight is zero for every row; at least one must be positive.")
+    if not weight.any(axis=0).all():
+        which = "" if weight.ndim == 1 else f" of target {np.argmin(weight.any(axis=0))}"
+        raise ValueError(
+            f"sample_weight is zero for every row{which}; at least one must be positive."
+        )
     return np.asarray(weight / float(weight.max()), checks.float_dtype())
 
 
@@ -66,7 +69,9 @@ def refuse_missing_codes(
     suspect = (ends[..., None] == _MISSING_CODES).any(axis=-1)
     for column in np.flatnonzero(suspect.any(axis=0)):
         values = array.reshape(len(array), -1)[:, column].astype(np.float32)
-        counted = True if weight is None else weight > 0
+        counted = (
+            True if weight is None else (weight if weight.ndim == 1 else weight[:, column]) > 0
+        )
         coded = np.isin(values, ends[suspect[:, column], column])
         others = values[~coded & counted].astype(np.float64)
         if not len(others) or not (span := np.ptp(others)):

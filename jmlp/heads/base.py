@@ -71,6 +71,16 @@ class Head(Description):
         """The raw outputs."""
         return jnp.dot(x, params["w"]) + params["b"]  # type: ignore[no-any-return]
 
+    def output_shift(self, mean: Any) -> Any:
+        """What the scaling adds to the raw outputs, given the unscaled targets' mean; or None."""
+        return None
+
+    def weighted_loss(self, outputs: Array, y: Array, weight: Array) -> Array:
+        """`loss`, with each target's part of it multiplied by its `weight`, `(..., d)`."""
+        raise TypeError(
+            f"{self!r} cannot weight its targets apart. Give sample_weight one number a row."
+        )
+
     def read_targets(self, y: Any, rows: Shape) -> Any:
         """A NumPy or JAX array `y` as `(*rows, *target_shape)`. It never broadcasts."""
         shape = rows + self.target_shape

@@ -29,7 +29,11 @@ class Bernoulli(VectorHead):
         return "the labels 0 and 1"
 
     def loss(self, outputs: Array, y: Array) -> Array:
-        return jnp.sum(optax.losses.sigmoid_binary_cross_entropy(outputs, self._columns(y)), -1)
+        return self.weighted_loss(outputs, y, jnp.ones((), outputs.dtype))
+
+    def weighted_loss(self, outputs: Array, y: Array, weight: Array) -> Array:
+        each = optax.losses.sigmoid_binary_cross_entropy(outputs, self._columns(y))
+        return jnp.sum(weight * each, axis=-1)
 
     def log_prob(self, outputs: Array, y: Array) -> Array:
         return -self.loss(outputs, y)

@@ -1,5 +1,6 @@
 """Heads that learn a density over real targets."""
 
+import abc
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -23,16 +24,30 @@ class _Density(VectorHead):
     def loss(self, outputs: Array, y: Array) -> Array:
         return -self.log_prob(outputs, y)
 
+    def log_prob(self, outputs: Array, y: Array) -> Array:
+        return -self.weighted_loss(outputs, y, jnp.ones((), outputs.dtype))
+
+
+class Independent(_Density):
+    """A head whose `d` targets are independent, given the inputs."""
+
+    d: int | None = None
+
+    @abc.abstractmethod
+    def log_probs(self, outputs: Array, y: Array) -> Array:
+        """The log density or log probability of each target, both `(..., d)`."""
+
+    def weighted_loss(self, outputs: Array, y: Array, weight: Array) -> Array:
+        return -jnp.sum(weight * self.log_probs(outputs, self._columns(y)), axis=-1)
+
 
 def _normals(outputs: Array) -> tuple[Array, Array]:
     mean, raw = jnp.split(outputs, 2, axis=-1)
     return mean, jax.nn.softplus(raw) + SCALE_FLOOR
 
 
-class Gaussian(_Density):
+class Gaussian(Independent):
     """Learns a mean and a deviation for each of `d` independent targets."""
-
-    d: int | None = None
 
     @property
     def width(self) -> int:
@@ -48,8 +63,8 @@ class Gaussian(_Density):
     def variance(self, outputs: Array) -> Array:
         return self._targets(_normals(outputs)[1] ** 2)
 
-    def log_prob(self, outputs: Array, y: Array) -> Array:
-        return jnp.sum(norm.logpdf(self._columns(y), *_normals(outputs)), axis=-1)
+    def log_probs(self, outputs: Array, y: Array) -> Array:
+        return norm.logpdf(y, *_normals(outputs))
 
     def cdf(self, outputs: Array, y: Array) -> Array:
         return self._targets(norm.cdf(self._columns(y), *_normals(outputs)))
@@ -101,10 +116,14 @@ class Mixture(_Density):
         offset = mean - self._columns(self.predict(outputs))[..., None, :]
         return self._average(log_weights, scale**2 + offset**2)
 
-    def log_prob(self, outputs: Array, y: Array) -> Array:
+    def weighted_loss(self, outputs: Array, y: Array, weight: Array) -> Array:
+        # Weights of 0 and 1 give the density of the targets that are there.
         log_weights, mean, scale = self.parts(outputs)
-        each = jnp.sum(norm.logpdf(self._columns(y)[..., None, :], mean, scale), axis=-1)
-        return jax.nn.logsumexp(log_weights + each, axis=-1)
+        weight = jnp.atleast_1d(weight)
+        largest = weight.max(axis=-1)
+        each = norm.logpdf(self._columns(y)[..., None, :], mean, scale)
+        each *= (weight / jnp.where(largest > 0, largest, 1)[..., None])[..., None, :]
+        return -largest * jax.nn.logsumexp(log_weights + jnp.sum(each, axis=-1), axis=-1)
 
     def cdf(self, outputs: Array, y: Array) -> Array:
         log_weights, mean, scale = self.parts(outputs)
@@ -124,7 +143,7 @@ class Mixture(_Density):
 
 
 def mixture_quantile(cdf: Callable[[Array], Array], level: Any, each: Array) -> Array:
-    """Solves `cdf(y) = level` between the components' own quantiles, `each`, stacked on axis 0."""
+    """Solves `cdf(y) = level` between the least and greatest of `each`, stacked on axis 0."""
     low, high = jax.lax.stop_gradient((each.min(axis=0), each.max(axis=0)))
     floats = np.finfo(np.promote_types(low.dtype, np.float32))
 

@@ -1,5 +1,6 @@
 """Heads that learn a statistic of the target."""
 
+import abc
 import itertools
 import math
 from collections.abc import Sequence
@@ -24,6 +25,16 @@ class _Statistic(VectorHead):
     def loss(self, outputs: Array, y: Array) -> Array:
         return self.error(self.predict(outputs), y)
 
+    def weighted_loss(self, outputs: Array, y: Array, weight: Array) -> Array:
+        return jnp.mean(weight * self.errors(self.predict(outputs), y), axis=-1)
+
+    def error(self, prediction: Array, y: Array) -> Array:
+        return jnp.mean(self.errors(prediction, y), axis=-1)
+
+    @abc.abstractmethod
+    def errors(self, prediction: Array, y: Array) -> Array:
+        """The loss of each target, `(..., d)`."""
+
 
 class _Point(_Statistic):
     d: int | None = None
@@ -35,15 +46,15 @@ class _Point(_Statistic):
 class Mean(_Point):
     """Learns the conditional mean, by squared error averaged over the `d` targets."""
 
-    def error(self, prediction: Array, y: Array) -> Array:
-        return jnp.mean(jnp.square(self._columns(prediction - y)), axis=-1)
+    def errors(self, prediction: Array, y: Array) -> Array:
+        return jnp.square(self._columns(prediction - y))
 
 
 class Median(_Point):
     """Learns the conditional median, by absolute error averaged over the `d` targets."""
 
-    def error(self, prediction: Array, y: Array) -> Array:
-        return jnp.mean(jnp.abs(self._columns(prediction - y)), axis=-1)
+    def errors(self, prediction: Array, y: Array) -> Array:
+        return jnp.abs(self._columns(prediction - y))
 
 
 class Quantile(_Statistic):
@@ -87,10 +98,10 @@ class Quantile(_Statistic):
     def predict(self, outputs: Array) -> Array:
         return self._targets(self._quantiles(outputs))
 
-    def error(self, prediction: Array, y: Array) -> Array:
+    def errors(self, prediction: Array, y: Array) -> Array:
         error = self._columns(y)[..., None, :] - self._columns(prediction)
         levels = jnp.asarray(self.levels, error.dtype)[:, None]
-        return jnp.mean(error * (levels - (error < 0)), axis=(-2, -1))
+        return jnp.mean(error * (levels - (error < 0)), axis=-2)
 
     def quantile(self, outputs: Array, level: Any) -> Array:
         match = jnp.abs(jnp.asarray(self.levels) - level) < _SAME_LEVEL

@@ -1,6 +1,7 @@
 """Hidden layers. For one of your own, subclass `Layer`."""
 
 from jmlp.layers.base import Layer
+from jmlp.layers.periodic import Fourier, Sine
 from jmlp.layers.standard import RBF, Dense, Dropout, LayerNorm, Maxout, Residual
 from jmlp.layers.tabular import Embedding, FeatureScale, Piecewise, SmoothClip
 
@@ -10,10 +11,12 @@ __all__ = [
     "Dropout",
     "Embedding",
     "FeatureScale",
+    "Fourier",
     "Layer",
     "LayerNorm",
     "Maxout",
     "Piecewise",
     "Residual",
+    "Sine",
     "SmoothClip",
 ]

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import jax
 from jax import Array
 
+from jmlp import checks
 from jmlp.description import Description, Params
 from jmlp.randomness import subkey
 
@@ -28,6 +29,11 @@ class Layer(Description):
     def codes(self) -> int:
         """How many of its last inputs are category codes, which must reach it unscaled."""
         return 0
+
+    @property
+    def gain(self) -> float:
+        """A factor on its weights, by which the default learning rate is divided."""
+        return 1.0
 
     @property
     def random(self) -> bool:
@@ -52,6 +58,10 @@ class Layer(Description):
         """Fresh params for rows of `inputs` numbers."""
         return {}
 
+    def initialize_first(self, key: Array, inputs: int) -> Params:
+        """`initialize`, for the first layer of a network that has params."""
+        return self.initialize(key, inputs)
+
     def learns(self, params: Params) -> Params:
         """A pytree like `params` that is True where they learn."""
         mask: Params = jax.tree.map_with_path(lambda path, _: path[0].key not in self.fixed, params)
@@ -71,6 +81,18 @@ class Layer(Description):
         return probe(self, params, z) if probe else self.activate(params, z)
 
 
+class Units(Layer):
+    """A layer of `width` units."""
+
+    width: int
+
+    def __post_init__(self) -> None:
+        self._set(width=checks.whole("width", self.width))
+
+    def output_width(self, inputs: int) -> int:
+        return self.width
+
+
 def as_layers(layers: Any) -> tuple[Layer, ...]:
     """Checks a user's list of layers."""
     if isinstance(layers, Iterable):
@@ -88,12 +110,17 @@ def widths(layers: Sequence[Layer], inputs: int) -> list[int]:
     return result
 
 
-def initialize_all(layers: Sequence[Layer], key: Array, inputs: int) -> list[Params]:
+def initialize_all(
+    layers: Sequence[Layer], key: Array, inputs: int, *, first: bool = False
+) -> list[Params]:
     """Params for the layers that have any. Layers without do not change the others' draws."""
     sized = [
         pair for pair in zip(layers, widths(layers, inputs), strict=False) if pair[0].has_params
     ]
-    return [layer.initialize(subkey(key, i), width) for i, (layer, width) in enumerate(sized)]
+    return [
+        (layer.initialize_first if first and not i else layer.initialize)(subkey(key, i), width)
+        for i, (layer, width) in enumerate(sized)
+    ]
 
 
 def learns_all(layers: Sequence[Layer], params: list[Params]) -> list[Params]:

@@ -11,22 +11,19 @@ from jax import Array
 from jmlp import activations, checks, initializers, randomness
 from jmlp.description import Params
 from jmlp.initializers import Initializer
-from jmlp.layers.base import Layer, Probe, as_layers, initialize_all, learns_all, run_all, widths
+from jmlp.layers.base import (
+    Layer,
+    Probe,
+    Units,
+    as_layers,
+    initialize_all,
+    learns_all,
+    run_all,
+    widths,
+)
 
 
-class _Units(Layer):
-    """A layer of `width` units."""
-
-    width: int
-
-    def __post_init__(self) -> None:
-        self._set(width=checks.whole("width", self.width))
-
-    def output_width(self, inputs: int) -> int:
-        return self.width
-
-
-class Dense(_Units):
+class Dense(Units):
     """`activation(x @ w + b)`. `init=None` takes the initializer that suits the activation."""
 
     activation: str | activations.Function = "relu"
@@ -53,6 +50,15 @@ class Dense(_Units):
             "w": initializers.matrix(key, inputs, self.width, self.init or activation.initializer),
             **{name: jnp.full(self.width, start, float) for name, start in per_unit},
         }
+
+    def initialize_first(self, key: Array, inputs: int) -> Params:
+        params = self.initialize(key, inputs)
+        if self.init is not None or not activations.resolve(self.activation).smooth:
+            return params
+        # Gentle curves that bend at different places halve the error of a smooth regression.
+        unit = 2 * randomness.uniform(key, (inputs + 1, self.width)).astype(float) - 1
+        unit /= math.sqrt(inputs)
+        return params | {"w": unit[1:], "b": params["b"] + unit[0]}
 
     def apply(self, params: Params, x: Array, key: Array | None) -> Array:
         return jnp.dot(x, params["w"]) + params["b"]  # type: ignore[no-any-return]
@@ -82,7 +88,7 @@ class Dropout(Layer):
         return x * jnp.where(randomness.uniform(key, x.shape) >= rate, 1 / (1 - rate), 0)
 
 
-class Maxout(_Units):
+class Maxout(Units):
     """Each unit is the largest of `pieces` affine maps; `w` is `(inputs, pieces, width)`."""
 
     pieces: int = 2
@@ -107,7 +113,7 @@ class Maxout(_Units):
         return largest
 
 
-class RBF(_Units):
+class RBF(Units):
     """Gaussian bumps `exp(-|x - centre|² / (2 radius²))`, with learned centres and radii.
 
     They start among standardized inputs, and wide enough to respond in any dimension.
@@ -157,6 +163,10 @@ class Residual(Layer):
     @property
     def random(self) -> bool:
         return any(layer.random for layer in self.layers)
+
+    @property
+    def gain(self) -> float:
+        return max((layer.gain for layer in self.layers), default=1.0)
 
     @property
     def differentiable(self) -> bool:

@@ -170,7 +170,7 @@ class Checkpoint:
 
 def _contents(job: Job, state: loop.TrainState, history: HostArray, epochs: int) -> tuple[Any, Any]:
     """A network's params so far, and its tensors."""
-    result = result_of(job, state.stopping, history, Status.RUNNING)
+    result = result_of(job, state.stopping, job.setup.l2_of(state.state), history, Status.RUNNING)
     padded = {name: np.pad(each, (0, epochs - len(each))) for name, each in result.history.items()}
     others = {"history": padded, "choice": job.choice, "validation_rows": job.split.held_out}
     run = {RUN + name: leaf for name, leaf in (named_leaves(state) | named_leaves(others)).items()}

@@ -7,7 +7,7 @@ import numpy as np
 
 from jmlp.data.rows import Rows
 from jmlp.runtime.jobs import Job
-from jmlp.runtime.streaming import Chunks, Loader, is_resident
+from jmlp.runtime.streaming import RESIDENT_CELLS, Chunks, Loader, is_resident
 from jmlp.training import batches
 from jmlp.training.batches import DATA, Data, Dataset
 
@@ -19,6 +19,10 @@ class Feed:
         layout, split = jobs[0].layout, jobs[0].split
         self.train_chunks = _chunks(loader, layout.train, split.train)
         self.val_chunks = _chunks(loader, layout.validation, split.validation)
+        if self.train_chunks and jobs[0].setup.optimizer == "lm":
+            raise ValueError(
+                f'optimizer="lm" takes up to {RESIDENT_CELLS:,} cells of data. Use "adam".'
+            )
         if self.train_chunks and layout.train[DATA].batches < layout.steps_per_epoch:
             raise ValueError("x is large enough to stream, so no term may have more rows than it.")
         self.data = Data(

@@ -14,7 +14,7 @@ from jmlp.model import param_shapes
 from jmlp.randomness import Seed
 from jmlp.runtime.jobs import Job, Tables
 from jmlp.storage import specs
-from jmlp.training import step
+from jmlp.training import loop
 from jmlp.training.batches import Batch
 from jmlp.training.loop import Setup
 from jmlp.training.options import Options
@@ -84,10 +84,8 @@ def _code_digest(job: Job) -> str:
     """Of one step and one validation, since functions have no identity across processes."""
 
     def probe(setup: Setup, params: Any, train: Any, validation: Any) -> Any:
-        optimizer = setup.optimizer_at(setup.limits.epochs)
-        state = step.first_state(setup.seed, params, optimizer)
         measured = [setup.objective.measure(params, n, b, None) for n, b in validation.items()]
-        return step.update(state, optimizer, setup.objective, train), measured
+        return setup.update(loop.start(setup, params).state, train), measured
 
     train, validation = (
         {name: Batch(rows[name].shapes.of_batch(layout[name].width)) for name in rows}

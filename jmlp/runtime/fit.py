@@ -57,16 +57,16 @@ def fit(
         key: Decides the initial params, the validation split, the order of rows and dropout.
         epochs: Passes over the training rows. By default up to about 3,000 steps, in 10 to 1,000
             epochs. Without `validation`, trial runs then choose the length and `l2`.
-        batch_size: Rows in a step. By default 32 to 128, by the number of rows; all for L-BFGS.
-        optimizer: sgd, momentum, nag, adagrad, adadelta, rmsprop, adam, adamax, nadam, adamw or
-            lbfgs; or an optax optimizer, which is used exactly as given.
+        batch_size: Rows in a step. By default 32 to 128, or all for lbfgs, bfgs and lm.
+        optimizer: sgd, momentum, nag, adagrad, adadelta, rmsprop, adam, adamax, nadam, adamw,
+            lbfgs, bfgs or lm; or an optax optimizer, which is used exactly as given.
         learning_rate: The peak rate. Each named optimizer has its own default; Adam's is 0.005
             for 400 hidden units, and higher for fewer.
         schedule: `"cosine"` (after a short warm-up), `"constant"`, or a function from the step
             to the rate, such as an optax schedule.
         l2: Adds `l2 * sum(w**2)` over the weight matrices. By default 0, unless trial runs
             choose it.
-        sample_weight: A number for each row.
+        sample_weight: A number for each row, or for each target. A target of weight 0 may be NaN.
         standardize: Learns `params["scaling"]` from the training rows, unless `params` is given.
         shuffle: Takes the rows in a new order each epoch.
         validation: A share of the rows to hold out, or `(x_val, y_val)`. The result then has the

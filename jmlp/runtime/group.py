@@ -54,6 +54,8 @@ class Group:
 
         step_flops = 6 * job.size * (job.batch_rows + 8) + _STEP_FLOPS
         step_flops *= _UNKNOWN_COST ** (setup.objective.is_open + setup.full_batch)
+        if setup.optimizer == "lm":
+            step_flops += 4 * job.size * job.batch_rows * min(job.size, job.batch_rows)
         steps = max(1, int(TURN_FLOPS / step_flops))
         self.feed = Feed(jobs, loader, min(steps, max(1, _TURN_ROWS // job.batch_rows)))
         self.most_epochs = min(max(1, steps // self.steps_per_epoch), _TURN_EPOCHS)

@@ -69,7 +69,11 @@ class Job:
     @property
     def footprint(self) -> int:
         """Roughly the bytes that training takes: params, optimizer, gradients and a batch."""
-        copies = 30 if self.setup.full_batch else 8
+        if self.setup.optimizer == "lm":  # its matrices are float64, and it takes rows in blocks
+            return 4 * 8 * self.size * min(self.size, self.batch_rows)
+        copies = (
+            3 * self.size if self.setup.optimizer == "bfgs" else 30 if self.setup.full_batch else 8
+        )
         cells = copies * self.size + 3 * self.batch_rows * sum(self.setup.objective.model.widths)
         return cells * checks.float_dtype().itemsize
 

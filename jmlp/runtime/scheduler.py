@@ -81,13 +81,15 @@ class Scheduler:
 def results(groups: Sequence[Group], unfinished: Status = Status.RUNNING) -> dict[Job, Result]:
     """Each job's result so far, on the host. Those that still run get the status `unfinished`."""
     return {
-        job: result_of(job, stopping, history, unfinished)
+        job: result_of(job, stopping, l2, history, unfinished)
         for group in groups
-        for job, stopping, history in group.fetch(lambda state: state.stopping)
+        for job, (stopping, l2), history in group.fetch(
+            lambda run, setup=group.setup: (run.stopping, setup.l2_of(run.state))  # type: ignore[misc]
+        )
     }
 
 
-def result_of(job: Job, stopping: Stopping, history: Any, unfinished: Status) -> Result:
+def result_of(job: Job, stopping: Stopping, l2: Any, history: Any, unfinished: Status) -> Result:
     """A job's result, from its state on the host."""
     params, model = stopping.best_params, job.setup.objective.model
     if job.choice is not None and tuning.recalibrates(model):
@@ -100,7 +102,7 @@ def result_of(job: Job, stopping: Stopping, history: Any, unfinished: Status) ->
         dict(zip(job.setup.history_names, history.T, strict=True)),
         int(stopping.best_epoch),
         int(stopping.status or unfinished),
-        float(job.setup.objective.l2),
+        float(l2),
         job.split.held_out,
     )
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jmlp import functional
+from jmlp import functional, weights
 from jmlp.chunks import by_rows
 from jmlp.data.rows import Rows
 from jmlp.description import Params
@@ -14,7 +14,7 @@ from jmlp.ensembles import AnyModel
 from jmlp.heads import Head
 from jmlp.params import network
 from jmlp.programs import ModelFunction, Program
-from jmlp.training.batches import DATA, Batch
+from jmlp.training.batches import DATA, Batch, Examples
 from jmlp.training.objective import Objective
 
 
@@ -39,12 +39,19 @@ def _row_losses(params: Params, model: AnyModel, x: Any, y: Any) -> Any:
         return _errors(prediction, model.head, np.asarray(y, np.float64))
 
 
+def _per_target_loss(params: Params, model: AnyModel, rows: Examples) -> float:
+    """Only the head's own loss can weight targets apart, so this one is on the scaled targets."""
+    return float(functional.loss(params, model, rows.x, rows.y, sample_weight=rows.weight))
+
+
 def held_out_loss(
     params: Params, model: AnyModel, objective: Objective, name: str, rows: Rows
 ) -> float:
     """The mean loss over some rows of the set `name`. A user's loss or term counts as it stands."""
     arrays = rows.take(rows.table.arrays)
     if name == DATA and objective.loss is None:
+        if weights.is_per_target(arrays.weight, arrays.x.shape[:1]):
+            return _per_target_loss(params, model, arrays)
         losses = np.asarray(_row_losses(params, model, arrays.x, arrays.y), np.float64)
         return float(np.average(losses, weights=arrays.weight))
 

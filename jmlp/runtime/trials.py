@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
+import jax
 import numpy as np
 
 from jmlp import checks
@@ -28,10 +29,12 @@ def tuned(seed: Seed, options: Options, jobs: Sequence[Job], scheduler: Schedule
     layout = tuning.without_fold(job.layout, trials.held_out.shape[1])
     folds = [Split({DATA: rows.split(held_out)[0]}, {}, None) for held_out in trials.held_out]
     held_out = rows.at(trials.held_out)
-    x, y, weight = rows.table.arrays
+    weight = rows.table.weight
     scored = [
-        [take(array, tuning.padded_rows(own)).astype(checks.float_dtype()) for array in (x, y)]
-        for own in held_out
+        jax.tree.map(
+            lambda a, own=own: take(a, own).astype(checks.float_dtype()), rows.table.arrays
+        )
+        for own in map(tuning.padded_rows, held_out)
     ]
     runs = [
         dataclasses.replace(job, setup=setup, layout=layout, split=fold, columns=None)
@@ -47,8 +50,7 @@ def tuned(seed: Seed, options: Options, jobs: Sequence[Job], scheduler: Schedule
         found |= results(groups)
     score, slope = tuning.held_out_losses.bind(model), trials.choices.spread_slope[0]
     each = [
-        score(found[run].params, model, *scored[i % len(folds)], slope)
-        for i, run in enumerate(runs)
+        score(found[run].params, model, scored[i % len(folds)], slope) for i, run in enumerate(runs)
     ]
     losses = np.array(each, np.float64)[..., : held_out.shape[1]]
     losses = np.concatenate([losses[fold :: len(folds)] for fold in range(len(folds))], axis=-1)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jmlp import checks
+from jmlp import checks, weights
 from jmlp.model import Model
 from jmlp.training.batches import Examples
 from jmlp.training.objective import Term
@@ -25,15 +25,16 @@ def read_examples(
         return _with_rows(name, read(name, value), f"x{suffix}", len(x))
 
     if weight is not None:
-        weight = rows_of("sample_weight", weight)
-        if weight.shape[1:] not in ((), (1,)):
-            raise ValueError(f"sample_weight has shape {weight.shape}; it needs one number a row.")
-        weight = weight.reshape(-1)
+        weight = weights.read(
+            rows_of("sample_weight", weight), x.shape[:1], model.head.target_shape
+        )
     if not own_loss:
         if y is None or isinstance(y, dict):
             kind = "None" if y is None else "a dict"
             raise TypeError(f"y{suffix} is {kind}, which only a loss of your own can take.")
         y = model.head.read_targets(rows_of(f"y{suffix}", y), x.shape[:1])
+        if weight is not None and y.dtype.kind == "f":
+            y = weights.filled(y, weight)
         return Examples(x, y, weight), y
     y = jax.tree.map_with_path(
         lambda path, leaf: rows_of(f"y{suffix}{jax.tree_util.keystr(path)}", leaf),

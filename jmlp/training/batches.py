@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding
 
+from jmlp import weights
 from jmlp.description import Scalar
 from jmlp.functional import mean_loss
 from jmlp.programs import Static
@@ -34,12 +35,18 @@ class Batch(NamedTuple):
 
     def mean(self, values: Array, weight: Array | None = None) -> Array:
         """The mean of one value a row."""
+        weight = weights.of_rows(weight)
         if self.size is None:
             return mean_loss(values, weight)
         counts = jnp.arange(len(values)) < self.size
         if weight is not None:
             return mean_loss(values, weight * counts)
         return jnp.sum(values * jnp.where(counts, 1 / self.size.astype(values.dtype), 0))
+
+    @property
+    def mean_weight(self) -> Array:
+        """Of the data's rows, which must have sample weights."""
+        return self.mean(weights.of_rows(self.arrays.weight))
 
     @property
     def rows(self) -> Scalar:
@@ -99,7 +106,7 @@ def layout(count: int, batch_size: int, *, padded: bool, even: bool, counted: bo
     if padded:
         # One batch of all rows is padded by at most a quarter, once it is large.
         whole = next_power_of_two(count, 32)
-        whole = whole if whole <= 512 else math.ceil(8 * count / whole) * whole // 8
+        whole = whole if whole <= 128 else math.ceil(8 * count / whole) * whole // 8
         width = min(batch_size, whole)
     return Dataset(
         np.int32(count),

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jmlp.description import Params
+from jmlp.description import Params, Scalar
 from jmlp.randomness import Seed, Stream, branch
-from jmlp.training import batches, stopping
+from jmlp.training import batches, least_squares, optimizers, stopping
 from jmlp.training.batches import DATA, Batch, Data, Dataset
 from jmlp.training.objective import Metrics, Objective
 from jmlp.training.optimizers import OPTIMIZERS, SCHEDULES, Hyperparameters, Optimizer, Schedule
@@ -34,6 +34,7 @@ class Setup:
     schedule: str | Schedule = jax.tree.static()
     freeze: tuple[str, ...] = jax.tree.static()
     full_batch: bool = jax.tree.static()
+    chooses_l2: bool = jax.tree.static()  # whether the optimizer does, as it goes
     metrics: tuple[str, ...] = jax.tree.static()  # of training
     val_metrics: tuple[str, ...] = jax.tree.static()
 
@@ -53,6 +54,18 @@ class Setup:
             for name in (("loss", *names) if names else ())
             if name not in hidden
         ]
+
+    def update(self, state: State, batches: dict[str, Batch]) -> tuple[State, dict[str, Metrics]]:
+        """One step."""
+        if self.optimizer == "lm":
+            return least_squares.update(
+                state, self.objective, batches, self.freeze, self.chooses_l2
+            )
+        return update(state, self.optimizer_at(state.step), self.objective, batches, self.freeze)
+
+    def l2_of(self, state: State) -> Scalar:
+        """The penalty in use."""
+        return state.opt_state.l2 if self.chooses_l2 else self.objective.l2
 
     def optimizer_at(self, step: Array) -> Optimizer:
         """The optimizer, with this step's learning rate."""
@@ -97,8 +110,7 @@ def train_batches(setup: Setup, run: TrainState, data: Data, first: Any, count: 
             name: batches.batch(dataset, orders[name], number, data.sharding, last=last)
             for name, dataset in data.train.items()
         }
-        optimizer = setup.optimizer_at(state.step)
-        state, metrics = update(state, optimizer, setup.objective, taken, setup.freeze)
+        state, metrics = setup.update(state, taken)
         for name, batch in taken.items():
             totals = _add(totals, metrics[name], name, batch)
         return state, totals
@@ -134,7 +146,12 @@ def end_epoch(setup: Setup, run: TrainState) -> tuple[TrainState, Array]:
         own |= {"loss": setup.objective.total(own)} if own else {}
         means |= {prefix + name: value for name, value in own.items()}
     stopped = stopping.update(
-        run.stopping, setup.limits, run.state.params, means["loss"], means.get("val_loss")
+        run.stopping,
+        setup.limits,
+        run.state.params,
+        means["loss"],
+        means.get("val_loss"),
+        optimizers.has_converged(run.state.opt_state),
     )
     row = jnp.stack([means[name] for name in setup.history_names])
     return TrainState(run.state, stopped, *_no_totals(setup)), row
@@ -188,7 +205,7 @@ def _no_totals(setup: Setup) -> list[Totals]:
 def _add(totals: Totals, metrics: Metrics, name: str, batch: Batch) -> Totals:
     weight = jnp.asarray(batch.rows, float)
     if name == DATA and batch.arrays.weight is not None:
-        weight *= batch.mean(batch.arrays.weight)
+        weight *= batch.mean_weight
     return totals | {
         metric: totals[metric] + jnp.stack([value * weight, weight], dtype=float)
         for metric, value in metrics.items()

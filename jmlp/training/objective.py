@@ -10,7 +10,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
-from jmlp import checks, scaling
+from jmlp import checks, scaling, weights
 from jmlp.description import Params, Scalar
 from jmlp.model import Model
 from jmlp.programs import broadcasting
@@ -72,7 +72,7 @@ class Objective:
 
     def measure(self, params: Params, name: str, batch: Batch, key: Array | None) -> Metrics:
         """The loss of a batch of the set `name`, under that name, and any other metrics of it."""
-        params = params if self.compresses else scaling.without_compression(params)
+        params = self.simplified(params)
         if name != DATA:
             residuals = jax.vmap(lambda row: self.residuals(params, name, row))(batch.arrays)
             return {name: batch.mean(jnp.mean(jnp.square(residuals), axis=1))}
@@ -81,6 +81,10 @@ class Objective:
         x, y, _ = batch.arrays
         value, parts = split_loss(self.loss(params, self.model, x, y, key=key))
         return (self._of_head(params, batch, key) if self.accuracy else {}) | parts | {DATA: value}
+
+    def simplified(self, params: Params) -> Params:
+        """The params, without a compression that is known to be idle."""
+        return params if self.compresses else scaling.without_compression(params)
 
     def residuals(self, params: Params, name: str, row: tuple[Any, ...]) -> Array:
         """A term's residuals of one row, as a vector."""
@@ -95,11 +99,13 @@ class Objective:
     def _of_head(self, params: Params, batch: Batch, key: Array | None) -> Metrics:
         (x, y, weight), head = batch.arrays, self.model.head
         outputs = self.model.forward(params, x, key)
-        metrics = {DATA: batch.mean(self.model.score(params, outputs, y), weight)}
+        metrics = {DATA: batch.mean(self.model.score(params, outputs, y, weight), weight)}
         if self.accuracy:
             right = head.predict(outputs) == head.read_targets(y, x.shape[:1])
-            right = right.reshape(len(right), -1).mean(axis=1, dtype=float)
-            metrics["accuracy"] = batch.mean(right, weight)
+            right = right.reshape(len(right), -1).astype(float)
+            if weights.is_per_target(weight, x.shape[:1]):
+                right *= weights.within_rows(weight)
+            metrics["accuracy"] = batch.mean(right.mean(axis=1), weight)
         return metrics
 
 

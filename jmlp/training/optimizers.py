@@ -15,6 +15,7 @@ from jmlp import scaling
 from jmlp.description import Params, Scalar
 from jmlp.model import Model, count
 from jmlp.params import weight_mask
+from jmlp.training import bfgs, levenberg_marquardt
 
 Optimizer: TypeAlias = optax.GradientTransformation
 Schedule = Callable[[Array], ArrayLike]  # from the step to the learning rate
@@ -40,14 +41,15 @@ class NamedOptimizer(NamedTuple):
     """How to build an optimizer for one step, and its default rate."""
 
     build: Builder
-    rate: float
+    rate: float | None  # None if it finds its own steps, for which it needs the full batch
     rate_by_size: bool = False
 
     def default_rate(self, model: Model) -> float:
         """Adam moves every weight by about its rate, which adds up to more in a larger network."""
         sized = zip(model.layers, model.widths[1:], strict=False)
         units = sum(width for layer, width in sized if layer.has_params)
-        return self.rate * math.sqrt(_UNITS / max(units, _LEAST_UNITS) if self.rate_by_size else 1)
+        by_size = math.sqrt(_UNITS / max(units, _LEAST_UNITS)) if self.rate_by_size else 1
+        return (self.rate or 1) * by_size / max([1, *(layer.gain for layer in model.layers)])
 
 
 def default_b2(steps_per_epoch: int) -> float:
@@ -111,7 +113,10 @@ OPTIMIZERS = {
     "adamax": NamedOptimizer(_elementwise(_adamax), 0.01),
     "nadam": NamedOptimizer(functools.partial(_adam, nesterov=True), 0.005, rate_by_size=True),
     "adamw": NamedOptimizer(functools.partial(_adam, weight_decay=0.1), 0.005, rate_by_size=True),
-    "lbfgs": NamedOptimizer(lambda _: optax.lbfgs(), 1.0),
+    "lbfgs": NamedOptimizer(lambda _: optax.lbfgs(), None),
+    "bfgs": NamedOptimizer(lambda _: bfgs.bfgs(), None),
+    # Its step needs the residuals and not a gradient, so `least_squares.update` takes it.
+    "lm": NamedOptimizer(lambda _: optax.identity()._replace(init=levenberg_marquardt.init), None),
 }
 
 
@@ -143,9 +148,14 @@ def check_state(opt_state: Any) -> None:
 def needs_full_batch(optimizer: str | Optimizer, params: Params) -> bool:
     """Whether the optimizer needs the same objective at every step."""
     if isinstance(optimizer, str):
-        return optimizer == "lbfgs"
+        return OPTIMIZERS[optimizer].rate is None
     state = jax.eval_shape(lambda params: optimizer.init(optimized(params, optimizer)), params)
     return _holds(state, optax.ScaleByLBFGSState)
+
+
+def has_converged(opt_state: Any) -> Scalar:
+    """Whether the optimizer knows that further steps would gain nothing."""
+    return isinstance(opt_state, bfgs.State | levenberg_marquardt.State) and opt_state.converged
 
 
 def _holds(state: Any, kind: type) -> bool:

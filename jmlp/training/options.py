@@ -8,27 +8,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from jmlp import checks
+from jmlp import checks, scaling
 from jmlp.description import Params
 from jmlp.ensembles import AnyModel
-from jmlp.model import Model, param_shapes
+from jmlp.heads import Mean
+from jmlp.model import Model, count, param_shapes
 from jmlp.params import check_model, check_params, for_members, is_under, learns, named_leaves
-from jmlp.training import optimizers
+from jmlp.training import bfgs, levenberg_marquardt, optimizers
 from jmlp.training.objective import Loss, Term, check_names
 from jmlp.training.optimizers import Optimizer, Schedule
 from jmlp.training.step import check_trainable, refuse_weights
 
-DEFAULT_STEPS, LEAST_EPOCHS, MOST_EPOCHS = 3000, 10, 1000
+_DEFAULT_STEPS, LEAST_EPOCHS, _MOST_EPOCHS = 3000, 10, 1000
+_DEFAULT_ITERATIONS = {"lm": (200, 400), "bfgs": (2000, 5000)}  # without terms, and with
 
 
 def default_batch_size(rows: int) -> int:
     """About a 32nd of the rows, from 32 to 128."""
     return min(max(2 ** round(math.log2(rows / 32)), 32), 128)
-
-
-def default_epochs(steps_per_epoch: int) -> int:
-    """About `DEFAULT_STEPS` steps."""
-    return min(max(DEFAULT_STEPS // steps_per_epoch, LEAST_EPOCHS), MOST_EPOCHS)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -74,6 +71,14 @@ class Options:
         """Whether the head's loss is the whole objective."""
         return self.loss is None and not self.terms
 
+    def epochs_for(self, steps_per_epoch: int) -> int:
+        """The length of the run, before any trials shorten it."""
+        if self.epochs is None and self.optimizer in _DEFAULT_ITERATIONS:
+            return _DEFAULT_ITERATIONS[self.optimizer][bool(self.terms)]
+        return self.epochs or min(
+            max(_DEFAULT_STEPS // steps_per_epoch, LEAST_EPOCHS), _MOST_EPOCHS
+        )
+
     def rate_for(self, model: Model) -> Any:
         """The peak learning rate."""
         if self.learning_rate is not None:
@@ -102,6 +107,7 @@ class Options:
             raise ValueError("bagging needs an ensemble and a share, such as validation=0.1.")
         params = None if self.params is None else _checked_params(self.params, model)
         freeze = _checked_freeze(self.freeze, params, model)
+        self._check_curvature(model, params, freeze, has_data=x is not None)
         return dataclasses.replace(self, params=params, freeze=freeze, **plain)
 
     def _check_optimizer(self) -> None:
@@ -110,8 +116,8 @@ class Options:
         if callable(self.learning_rate):
             raise TypeError("learning_rate must be a number. Pass a function as schedule=.")
         if isinstance(self.optimizer, str):
-            checks.named("optimizer", self.optimizer, optimizers.OPTIMIZERS)
-            reason = "lbfgs finds its own step size" if self.optimizer == "lbfgs" else None
+            named = checks.named("optimizer", self.optimizer, optimizers.OPTIMIZERS)
+            reason = None if named.rate else f"{self.optimizer} finds its own step size"
         else:
             optimizers.check_optimizer(self.optimizer)
             reason = "An optax optimizer is used exactly as given"
@@ -119,6 +125,29 @@ class Options:
             raise ValueError(f"{reason}, so leave out learning_rate and schedule.")
         if self.learning_rate is not None and callable(self.schedule):
             raise ValueError("schedule(step) gives the rate itself, so leave out learning_rate.")
+
+    def _check_curvature(
+        self, model: AnyModel, params: Params | None, freeze: Sequence[str], has_data: bool
+    ) -> None:
+        """Checks what the optimizers that hold a matrix of the params need."""
+        if self.optimizer not in ("lm", "bfgs"):
+            return
+        shapes = scaling.split(params or param_shapes(model))[0]
+        module: Any = bfgs
+        if self.optimizer == "lm":
+            if self.loss is not None or (has_data and type(model.head) is not Mean):
+                raise ValueError(
+                    'optimizer="lm" minimizes squares: it takes a Mean head, terms, or both. For '
+                    'another head or your own loss, use optimizer="bfgs".'
+                )
+            free = learns(shapes, model, freeze)
+            shapes = jax.tree.map(lambda leaf, learn: leaf if learn else None, shapes, free)
+            module = levenberg_marquardt
+        if (size := count(shapes) // math.prod(model.member_axes)) > module.MOST_PARAMETERS:
+            raise ValueError(
+                f'optimizer="{self.optimizer}" takes up to {module.MOST_PARAMETERS:,} parameters, '
+                f'and this network has {size:,}. Make it smaller, or use "lbfgs" or "adam".'
+            )
 
     def _check_objective(self, x: Any, y: Any) -> None:
         terms = {} if self.terms is None else self.terms
@@ -137,7 +166,10 @@ class Options:
 
 
 def _checked_params(params: Params, model: AnyModel) -> Params:
-    """Copies in the float type. An ensemble's members each get `"extra"`, if it is not stacked."""
+    """Copies in the float type. An ensemble's members each get `"extra"`, if it is not stacked.
+
+    A floor under the spread is dropped, since it would keep the new run from narrowing it.
+    """
     check_params(params, model)
 
     def floats(path: Any, leaf: Any) -> Any:
@@ -146,7 +178,10 @@ def _checked_params(params: Params, model: AnyModel) -> Params:
         name = "params" + jax.tree_util.keystr(path)
         return checks.finite(name, checks.host_array(name, leaf).astype(checks.float_dtype()))
 
-    params, axes = dict(jax.tree.map_with_path(floats, params)), model.member_axes
+    params, axes = (
+        scaling.with_floor(jax.tree.map_with_path(floats, params), None),
+        model.member_axes,
+    )
     if any(np.shape(leaf)[: len(axes)] != axes for leaf in jax.tree.leaves(params.get("extra"))):
         params["extra"] = for_members(params["extra"], model)
     return params

@@ -15,7 +15,7 @@ from jmlp.training import batches, optimizers, own_code
 from jmlp.training.batches import DATA, Data, Dataset, Examples
 from jmlp.training.loop import Setup
 from jmlp.training.objective import Objective
-from jmlp.training.options import Options, default_batch_size, default_epochs
+from jmlp.training.options import Options, default_batch_size
 from jmlp.training.stopping import Limits
 
 MOST_STEPS = 2**31 - 1  # the step counter is an int32
@@ -79,7 +79,7 @@ def prepare(
         _refuse_a_changing_objective(objective, shapes, train, data)
 
     steps = int(data.steps_per_epoch)
-    epochs = options.epochs or default_epochs(steps)
+    epochs = options.epochs_for(steps)
     lowest = np.finfo(checks.float_dtype()).min
     setup = Setup(
         seed,
@@ -99,6 +99,7 @@ def prepare(
         options.schedule,
         tuple(options.freeze),
         full_batch,
+        options.optimizer == "lm" and options.l2 is None,
         metrics,
         val_metrics,
     )

@@ -40,9 +40,10 @@ class Result:
 
     @property
     def stopped(self) -> Any:
-        """`"epochs"`, `"patience"`, `"target_loss"`, `"callback"`, `"diverged"` or `"interrupted"`.
+        """Why the run ended; None while it goes on, as in a callback.
 
-        It is None while the run goes on, as in a callback.
+        It is `"epochs"`, `"converged"`, `"patience"`, `"target_loss"` or `"callback"`, and in the
+        result that an exception carries, `"diverged"` or `"interrupted"`.
         """
         return _REASONS[np.asarray(self.status)]
 

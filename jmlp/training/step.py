@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jmlp import checks, column_names
+from jmlp import checks, column_names, weights
 from jmlp.description import Params
 from jmlp.ensembles import AnyModel
 from jmlp.params import check_model, check_params, learns, network, squared_weights, weight_mask
@@ -93,6 +93,8 @@ def make_step(
         if loss is None:
             x, y = checks.as_array("x", x), checks.as_array("y", y)
             checks.features("x", x.shape, model.features)
+        if sample_weight is not None:
+            sample_weight = weights.read(sample_weight, x.shape[:-1], model.head.target_shape)
         rows = Examples(x, y, sample_weight)
 
         def one(own: State) -> tuple[State, Array]:
@@ -125,7 +127,7 @@ def update(
     if weight is not None:
         # The batch's loss is scaled by its mean weight over the running mean weight. Otherwise
         # weights would only count within a batch, and not at all in a batch of one.
-        own = batches[DATA].mean(weight)
+        own = batches[DATA].mean_weight
         mean_weight = jnp.where(state.step, mean_weight, own)
         mean_weight += (own - mean_weight) / (state.step + 1)
         relative_weight = own / jnp.where(mean_weight > 0, mean_weight, 1)

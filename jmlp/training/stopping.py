@@ -23,6 +23,7 @@ class Status(enum.IntEnum):
     DIVERGED = 4
     CALLBACK = 5
     INTERRUPTED = 6
+    CONVERGED = 7
 
 
 class Limits(NamedTuple):
@@ -50,7 +51,12 @@ def start(params: Params) -> Stopping:
 
 
 def update(
-    stopping: Stopping, limits: Limits, params: Params, loss: Array, val_loss: Array | None
+    stopping: Stopping,
+    limits: Limits,
+    params: Params,
+    loss: Array,
+    val_loss: Array | None,
+    converged: Scalar,
 ) -> Stopping:
     """The state after an epoch that ended on `params`. A run that has stopped stays as it is."""
     status, epoch, best_epoch, best_loss, best_params = stopping
@@ -63,6 +69,7 @@ def update(
     for reached, reason in [
         (~finite, Status.DIVERGED),
         (loss <= limits.target_loss, Status.TARGET_LOSS),
+        (converged, Status.CONVERGED),
         (epoch - best_epoch >= limits.patience, Status.PATIENCE),
         (epoch + 1 >= limits.epochs, Status.EPOCHS),
     ]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jmlp import checks, column_names, host, scaler
+from jmlp import checks, column_names, host, scaler, weights
 from jmlp.description import Params
 from jmlp.ensembles import AnyModel
 from jmlp.model import Model
@@ -134,7 +134,7 @@ def _train(seed: Seed, call: _Call) -> Result:
             params = tuning.recalibrated(params, model.member, x, *choice[2:])
         history = jnp.where(jnp.arange(room)[:, None] < epochs, history, jnp.nan)
         named = dict(zip(setup.history_names, history.T, strict=True))
-        return Result(params, named, best_epoch, status, setup.objective.l2, held_out)
+        return Result(params, named, best_epoch, status, setup.l2_of(run.state), held_out)
 
     return jax.vmap(member)(jnp.arange(model.member_axes[0])) if model.member_axes else member(0)
 
@@ -195,14 +195,14 @@ def _length(rows: Any) -> int:
 def _scaling(model: Model, call: _Call, rows: Array, options: Options) -> Params:
     examples = call.sets[DATA]._replace(y=None if model.head.labels else call.targets)
     x, y, weight = jax.lax.stop_gradient(jax.tree.map(lambda array: array[rows], examples))
-    y = None if y is None else scaler.summarize_all(y, weight)
-    x = scaler.summarize_all(x, weight)
+    y = None if y is None else scaler.summarize_targets(y, weight)
+    x = scaler.summarize_all(x, weights.of_rows(weight))
     return scaler.learn_scaling(model, x, y, only_targets=options.only_targets)
 
 
 def _run_trials(trials: tuning.Trials, setup: Setup, params: Params, data: Data) -> tuning.Choice:
     whole = data.train[DATA]
-    x, y, weight = examples = jax.lax.stop_gradient(whole.arrays)
+    x, _, weight = examples = jax.lax.stop_gradient(whole.arrays)
     data = tuning.without_fold(data, trials.held_out.shape[1])
 
     def losses(epochs: Array, l2: Array, held_out: Array) -> Array:
@@ -215,8 +215,7 @@ def _run_trials(trials: tuning.Trials, setup: Setup, params: Params, data: Data)
         each = tuning.held_out_losses(
             run.stopping.best_params,
             setup.objective.model,
-            x[scored],
-            y[scored],
+            jax.tree.map(lambda array: array[scored], examples),
             trials.choices.spread_slope[0],
         )
         return each[:, : len(held_out)]  # type: ignore[no-any-return]

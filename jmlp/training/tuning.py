@@ -12,19 +12,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jmlp import checks
+from jmlp import checks, scaling, weights
 from jmlp.description import Params
 from jmlp.model import Model
 from jmlp.programs import ModelFunction
 from jmlp.randomness import Seed, Stream, branch
 from jmlp.training import batches, splits
-from jmlp.training.batches import DATA, Data
+from jmlp.training.batches import DATA, Data, Examples
 from jmlp.training.loop import Setup
 from jmlp.training.options import LEAST_EPOCHS, Options
 
 _SCORED_ROWS = 1024  # of each trial, at most
 _LEAST_ROWS = 20  # with fewer, held-out rows cannot tell XOR from noise
 _HALF_TRUST = 300  # rows at which a learned spread keeps half of its variation
+_NO_FLOOR = -1e18
 _OFFSETS = np.linspace(-3, 3, 49)  # tried on the raw outputs that set the spread
 
 
@@ -41,7 +42,7 @@ _PENALIZED = [Candidate(0.1, 0.1, penalty) for penalty in (30, 10, 3)] + [
     Candidate(1 / 3, 1 / 3, 1)
 ]
 # A point prediction may be of an exact function, and degrades gently if it runs too long.
-_FOR_POINTS = [*_PENALIZED, Candidate(1 / 3, 1, 0.1), Candidate(1 / 3, 1, 0, margin=0.5)]
+_FOR_POINTS = [*_PENALIZED, Candidate(1 / 3, 1, 0.03), Candidate(1 / 3, 1, 0, margin=0.5)]
 # A distribution grows overconfident, so it always has a penalty, and a trial of full length.
 _FOR_DISTRIBUTIONS = [*_PENALIZED, Candidate(1, 1, 0.1)]
 _LENGTHS_ALONE = [Candidate(share, share) for share in (0.01, 0.03, 0.1, 1 / 3, 1)]
@@ -70,6 +71,8 @@ def applies(options: Options, setup: Setup, data: Data) -> bool:
     """Whether the run's length is open, and there are neither too few rows nor plenty."""
     decided = options.epochs, options.validation, options.target_loss
     if not options.only_targets or any(option is not None for option in decided):
+        return False
+    if options.optimizer == "lm":  # it converges, and chooses its own penalty
         return False
     return bool(data.train[DATA].count >= _LEAST_ROWS and setup.limits.epochs > LEAST_EPOCHS)
 
@@ -139,22 +142,24 @@ def sample_rows(count: int) -> Any:
 
 
 @ModelFunction
-def held_out_losses(params: Params, model: Model, x: Array, y: Array, slope: Array) -> Array:
+def held_out_losses(params: Params, model: Model, rows: Examples, slope: Array) -> Array:
     """Each row's loss for each offset of the spread, `(offsets, rows)`."""
+    x, y, weight = rows
     outputs = model.forward(params, x)
     centre = jnp.mean(outputs, axis=0)
 
     def losses(offset: Any) -> Array:
-        return model.score(params, _corrected(model, outputs, centre, slope, offset), y)
+        return model.score(params, _corrected(model, outputs, centre, slope, offset), y, weight)
 
     if not recalibrates(model):
-        return model.score(params, outputs, y)[None]
+        return model.score(params, outputs, y, weight)[None]
     return jax.vmap(losses)(jnp.asarray(_OFFSETS, float))
 
 
 def choose(trials: Trials, losses: Any, weight: Any) -> Choice:
     """From `losses`, `(candidates, offsets, rows)`, of the held-out rows that have this weight."""
     xp = checks.namespace(losses, weight)
+    weight = weights.of_rows(weight)
     share = (weight / xp.maximum(weight.sum(), 1e-30))[None, None]
     losses = xp.where(share > 0, xp.clip(xp.nan_to_num(losses, nan=1e15), -1e15, 1e15), 0)
     offsets = (losses * share).sum(axis=-1).argmin(axis=1)
@@ -176,11 +181,15 @@ def recalibrated(params: Params, model: Model, x: Array, slope: Any, offset: Any
     """The params with their spread made more even over the rows `x`, and then widened.
 
     A spread learned from the training rows follows their noise, and is too narrow for new ones.
+    Far from those rows it may shrink without bound, so its least value on them becomes a floor.
     """
-    centre = jnp.mean(model.forward(params, x), axis=0)
+    outputs = model.forward(params, x)
+    centre = jnp.mean(outputs, axis=0)
+    least = _corrected(model, outputs.min(axis=0), centre, slope, offset)
+    floor = jnp.where(np.asarray(model.head.spread_outputs), least, _NO_FLOOR)
     w, b = params["head"]["w"], params["head"]["b"]
     w, b = _corrected(model, w, 0, slope, 0), _corrected(model, b, centre, slope, offset)
-    return params | {"head": {"w": w, "b": b}}
+    return scaling.with_floor(params | {"head": {"w": w, "b": b}}, floor)
 
 
 def _corrected(model: Model, outputs: Array, centre: Any, slope: Any, offset: Any) -> Array:

@@ -42,6 +42,15 @@ def test_noise_is_not_memorized(head, constant, rng):
     assert jmlp.loss(params, model, x[200:], y[200:]) < 1.07 * constant
 
 
+def test_far_from_the_data_a_spread_does_not_vanish(rng):
+    x = rng.uniform(0, 1, (600, 1))
+    y, model = rng.normal(0, 1.1 - x[:, 0]), jmlp.mlp(1, [], heads.Gaussian())
+    params = jmlp.fit(KEY, model, x, y).params
+    start, end, far = np.sqrt(jmlp.predict_variance(params, model, [[0], [1], [50]])[0])
+    assert start > 2 * end and far == pytest.approx(end, rel=0.02)
+    assert "outputs" not in jmlp.fit(KEY, model, x, y, params=params, epochs=1).params["scaling"]
+
+
 @pytest.mark.parametrize("head", [heads.Mean(), heads.Bernoulli()], ids=repr)
 @pytest.mark.parametrize("repeats", [1, 25])
 def test_xor_fits(head, repeats):

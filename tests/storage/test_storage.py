@@ -39,6 +39,8 @@ LAYERS = st.recursive(
                 layers.SmoothClip(2),
                 layers.FeatureScale(),
                 layers.Piecewise(2),
+                layers.Fourier(4, 2.0),
+                layers.Sine(3),
                 layers.Embedding([3], 2),
             ]
         ),
@@ -50,7 +52,15 @@ TARGETS = st.none() | WIDTHS
 HEADS = st.one_of(
     *(
         st.builds(head, TARGETS)
-        for head in (heads.Mean, heads.Median, heads.Gaussian, heads.Bernoulli)
+        for head in (
+            heads.Mean,
+            heads.Median,
+            heads.Gaussian,
+            heads.Bernoulli,
+            heads.Poisson,
+            heads.Gamma,
+            heads.StudentT,
+        )
     ),
     st.builds(heads.Mixture, WIDTHS, TARGETS),
     st.builds(heads.Quantile, st.just([0.1, 0.7]), TARGETS),

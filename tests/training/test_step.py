@@ -45,7 +45,7 @@ def by_hand(name, rate, theta, gradient, steps):
     return theta
 
 
-@pytest.mark.parametrize("name", [name for name in OPTIMIZERS if name != "lbfgs"])
+@pytest.mark.parametrize("name", [name for name in OPTIMIZERS if OPTIMIZERS[name].rate])
 def test_named_optimizer_follows_its_rule_and_descends_on_its_defaults(name, x64):
     design = np.column_stack([X, np.ones(256)])
     start = np.array([0.5, -1, 2, 0.7])

@@ -1,0 +1,180 @@
+"""Heads for counts, for positive amounts and for heavy tails."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy import special, stats
+
+from jmlp.checks import HostArray
+from jmlp.heads.base import TargetScaling
+from jmlp.heads.density import SCALE_FLOOR, Independent, mixture_quantile
+
+_LEAST_VARIATION = 0.01  # below it, float32 cannot resolve a gamma density
+
+
+class Poisson(Independent):
+    """Learns the rate of each of `d` counts. Its raw outputs are the rates' logarithms.
+
+    Targets are at least 0. They need not be whole, so a rate may be weighted by its exposure.
+    """
+
+    @property
+    def target_scaling(self) -> TargetScaling:
+        return "none"
+
+    def output_shift(self, mean: Any) -> Any:
+        xp = mean.__array_namespace__()
+        return xp.log(xp.maximum(mean, 1e-6))
+
+    def accepts(self, y: Any) -> Any:
+        return y >= 0
+
+    @property
+    def valid_targets(self) -> str:
+        return "counts of at least 0"
+
+    def predict(self, outputs: Array) -> Array:
+        return self._targets(jnp.exp(outputs))
+
+    def variance(self, outputs: Array) -> Array:
+        return self.predict(outputs)
+
+    def log_probs(self, outputs: Array, y: Array) -> Array:
+        # Around the rate y, since the usual three terms cancel in float32 for large counts.
+        size = jnp.maximum(y, 1)
+        excess = outputs - jnp.log(size)
+        stirling = -jnp.log(2 * np.pi * size) / 2 - 1 / (12 * size) + 1 / (360 * size**3)
+        at_size = jnp.where(y < 30, y * jnp.log(size) - size - special.gammaln(y + 1), stirling)
+        return at_size + y * excess - size * jnp.expm1(excess)
+
+    def cdf(self, outputs: Array, y: Array) -> Array:
+        below = special.gammaincc(jnp.floor(jnp.maximum(y, 0)) + 1, self.predict(outputs))
+        return jnp.where(y < 0, 0, below)
+
+    def quantile(self, outputs: Array, level: Any) -> Array:
+        outputs = jax.lax.stop_gradient(outputs)  # a count moves only in jumps
+        bounds = _cantelli(self.predict(outputs), self.variance(outputs), level)
+        return jnp.round(mixture_quantile(lambda y: self.cdf(outputs, y), level, bounds))
+
+    def sample(self, key: Array, outputs: Array) -> Array:
+        rate = self.predict(outputs)
+        return jnp.where(jnp.isnan(rate), rate, jax.random.poisson(key, rate))
+
+
+class Gamma(Independent):
+    """Learns a gamma distribution for each of `d` positive targets.
+
+    Its raw outputs are the means' logarithms and, through a softplus, the relative deviations.
+    """
+
+    @property
+    def target_scaling(self) -> TargetScaling:
+        return "scale"
+
+    @property
+    def width(self) -> int:
+        return 2 * super().width
+
+    @property
+    def spread_outputs(self) -> HostArray:
+        return np.repeat([False, True], self.d or 1)
+
+    def accepts(self, y: Any) -> Any:
+        return y > 0
+
+    @property
+    def valid_targets(self) -> str:
+        return "targets above 0"
+
+    def parts(self, outputs: Array) -> tuple[Array, Array]:
+        """The shapes and the scales, each `(..., d)`."""
+        log_mean, raw = jnp.split(outputs, 2, axis=-1)
+        shape = (jax.nn.softplus(raw) + _LEAST_VARIATION) ** -2
+        return shape, jnp.exp(log_mean) / shape
+
+    def predict(self, outputs: Array) -> Array:
+        return self._targets(jnp.multiply(*self.parts(outputs)))
+
+    def variance(self, outputs: Array) -> Array:
+        shape, scale = self.parts(outputs)
+        return self._targets(shape * scale**2)
+
+    def log_probs(self, outputs: Array, y: Array) -> Array:
+        shape, scale = self.parts(outputs)
+        return stats.gamma.logpdf(y, shape, scale=scale)
+
+    def cdf(self, outputs: Array, y: Array) -> Array:
+        shape, scale = self.parts(outputs)
+        return self._targets(stats.gamma.cdf(self._columns(y), shape, scale=scale))
+
+    def quantile(self, outputs: Array, level: Any) -> Array:
+        bounds = _cantelli(self.predict(outputs), self.variance(outputs), level)
+        return mixture_quantile(lambda y: self.cdf(outputs, y), level, bounds)
+
+    def sample(self, key: Array, outputs: Array) -> Array:
+        shape, scale = self.parts(outputs)
+        return self._targets(scale * jax.random.gamma(key, jnp.nan_to_num(shape, nan=1)))
+
+
+class StudentT(Independent):
+    """Learns a Student's t distribution for each of `d` targets, so outliers hardly pull its mean.
+
+    Its raw outputs are the means and, through a softplus, the scales and the degrees of freedom.
+    Those stay above 2, so that the variance exists.
+    """
+
+    @property
+    def width(self) -> int:
+        return 3 * super().width
+
+    @property
+    def spread_outputs(self) -> HostArray:
+        return np.repeat([False, True, False], self.d or 1)
+
+    def parts(self, outputs: Array) -> tuple[Array, Array, Array]:
+        """The degrees of freedom, the means and the scales, each `(..., d)`."""
+        mean, scale, freedom = jnp.split(outputs, 3, axis=-1)
+        return 2.01 + 4 * jax.nn.softplus(freedom), mean, jax.nn.softplus(scale) + SCALE_FLOOR
+
+    def predict(self, outputs: Array) -> Array:
+        return self._targets(self.parts(outputs)[1])
+
+    def variance(self, outputs: Array) -> Array:
+        freedom, _, scale = self.parts(outputs)
+        return self._targets(scale**2 * freedom / (freedom - 2))
+
+    def log_probs(self, outputs: Array, y: Array) -> Array:
+        return stats.t.logpdf(y, *self.parts(outputs))
+
+    def cdf(self, outputs: Array, y: Array) -> Array:
+        freedom, mean, scale = self.parts(outputs)
+        t = (self._columns(y) - mean) / scale
+        # Each form loses its precision where the other keeps it.
+        near = t**2 < freedom
+        a, b = jnp.where(near, 0.5, freedom / 2), jnp.where(near, freedom / 2, 0.5)
+        area = special.betainc(a, b, jnp.where(near, t**2, freedom) / (freedom + t**2))
+        tail = jnp.where(near, 1 - area, area) / 2
+        return self._targets(jnp.where(t < 0, tail, 1 - tail))
+
+    def quantile(self, outputs: Array, level: Any) -> Array:
+        _, mean, scale = self.parts(outputs)
+        # It lies between the normal quantile and that of two degrees of freedom.
+        ends = special.ndtri(level), (2 * level - 1) / jnp.sqrt(2 * level * (1 - level))
+        bounds = jnp.stack([self._targets(mean + scale * end) for end in ends])
+        return mixture_quantile(lambda y: self.cdf(outputs, y), level, bounds)
+
+    def sample(self, key: Array, outputs: Array) -> Array:
+        freedom, mean, scale = self.parts(outputs)
+        draws = jax.random.t(key, jnp.nan_to_num(freedom, nan=3), mean.shape, mean.dtype)
+        return self._targets(mean + scale * draws)
+
+
+def _cantelli(mean: Array, variance: Array, level: Any) -> Array:
+    """Bounds on a quantile of any distribution over numbers of at least 0, stacked."""
+    odds = level / (1 - level)
+    return jnp.stack(
+        [jnp.maximum(mean - jnp.sqrt(variance / odds), 0), mean + jnp.sqrt(variance * odds)]
+    )
