@@ -51,7 +51,7 @@ def training(features, width, batch, rows):
     quantile, mixture = heads.Quantile([0.1, 0.5, 0.9]), heads.Mixture(3)
     for head in quantile, heads.Gaussian(), mixture, heads.Bernoulli(), heads.Categorical(2):
         calls[type(head).__name__] = fit(head=head)
-    for name in sorted(OPTIMIZERS.keys() - {"adam", "lbfgs"}):
+    for name in (name for name, each in OPTIMIZERS.items() if each.rate and name != "adam"):
         calls[name] = fit(optimizer=name)
     calls["lbfgs, full batch"] = fit(optimizer="lbfgs", batch_size=None)
     calls["l2"] = fit(l2=1e-4)

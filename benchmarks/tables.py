@@ -1,8 +1,6 @@
 """The estimators at their defaults on seven raw tables, beside RealMLP-TD and CatBoost."""
 
 import argparse
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +8,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 from benchmarks import datasets
 from benchmarks.report import table
-from benchmarks.timing import timed
+from benchmarks.timing import fresh_processes, timed
 
 
 def jmlp(classifies, _):
@@ -59,9 +57,7 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", choices=datasets.TABLES, default=datasets.TABLES)
     options = parser.parse_args()
     # A process for each fit, so that every time includes compilation.
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
+    with fresh_processes("benchmarks.tables") as pool:
         found = {
             name: [pool.submit(measure, options.data, name, m).result() for m in options.methods]
             for name in options.tables

@@ -1,9 +1,11 @@
 """Clocks and gauges that all benchmarks share."""
 
 import contextlib
+import multiprocessing
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 
 import jax
 import psutil
@@ -21,6 +23,13 @@ def best_times(*functions: Callable, rounds: int = 5) -> list[float]:
     """The best warm time of each function. They take turns, so that noise falls on all alike."""
     times = [[timed(function)[0] for function in functions] for _ in range(rounds + 1)]
     return [min(own) for own in zip(*times[1:], strict=True)]
+
+
+def fresh_processes(module: str) -> ProcessPoolExecutor:
+    """Runs each task in a new process, which has imported `module` but compiled nothing."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([module])
+    return ProcessPoolExecutor(1, context, max_tasks_per_child=1)
 
 
 def anonymous_bytes() -> int:

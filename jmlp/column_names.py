@@ -61,6 +61,19 @@ def matched(name: str, table: Any, expected: ColumnNames | None) -> Any:
     return checks.host_array(name, table)[..., [position[column] for column in expected.names]]
 
 
+def matched_targets(y_val: Any, y: Any) -> Any:
+    """Validation targets in the order of `y`'s columns. A series' labels are rows, and stay."""
+    frames = hasattr(y_val, "columns") and hasattr(y, "columns")
+    return matched("y_val", y_val, names_of(y)) if frames else y_val
+
+
+def matched_if_alike(table: Any, expected: ColumnNames | None) -> Any:
+    """A frame that has just the expected columns, in their order; anything else as it is."""
+    found = names_of(table) if hasattr(table, "columns") else None
+    alike = found and expected and sorted(found.names) == sorted(expected.names)
+    return matched("A term's frame", table, expected) if alike else table
+
+
 def matched_to(params: Any, x: Any) -> Any:
     """The inputs `x`, matched to the columns that `params` were trained on."""
     if not hasattr(x, "columns") and not hasattr(x, "iloc"):

@@ -15,7 +15,7 @@ SMOOTH = jmlp.mlp(3, [4], heads.Mean(), activation="tanh")
 def test_trace_by_hand():
     params = jax.device_get(jmlp.init(KEY, SMOOTH))
     (hidden, head), loss = diagnostics.trace(params, SMOOTH, X, Y)
-    z = X @ params["layers"][0]["w"]
+    z = X @ params["layers"][0]["w"] + params["layers"][0]["b"]
     residual = np.tanh(z) @ params["head"]["w"] - Y[:, None]
     delta = 2 * residual / 256 @ params["head"]["w"].T / np.cosh(z) ** 2
     found = hidden.pre_activations, hidden.activations, hidden.error_signals, hidden.gradients["w"]

@@ -70,7 +70,7 @@ class Rows:
                 "sample_weight is zero for every row on one side of the validation split. Drop "
                 "the rows of no weight, or pass validation=(x_val, y_val)."
             )
-        return rows[weight[rows] > 0]
+        return rows[np.flatnonzero(weight[rows])]
 
     def scaling(self, model: Model, only_targets: bool) -> Params:
         """The scaling that these rows call for. The runs of a sweep share it."""

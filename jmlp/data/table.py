@@ -86,8 +86,8 @@ def read_examples(
     return Table(rows, dtypes + [floats] * (rows.weight is not None), targets, numeric)
 
 
-def read_term(name: str, term: Term) -> Table:
+def read_term(name: str, term: Term, columns: ColumnNames | None) -> Table:
     """A term's arrays."""
-    rows = arrays.read_term(checks.host_array, name, term)
+    rows = arrays.read_term(checks.host_array, name, term, columns)
     limits = map(values.finite_extremes, arrays.term_array_names(name, term), rows)
     return Table(rows, [np.dtype(arrays.device_type(each)) for each in limits])

@@ -97,9 +97,11 @@ def read_tables(model: AnyModel, x: Any, y: Any, options: Options) -> Tables:
     if x is not None:
         x = column_names.matched_to(options.params, x)
         train[DATA] = table.read_examples(model.member, x, y, options.sample_weight, **reading)
-    train |= {name: table.read_term(name, term) for name, term in (options.terms or {}).items()}
+    train |= {
+        name: table.read_term(name, term, columns) for name, term in (options.terms or {}).items()
+    }
     if pair := options.validation_pair:
-        y_val = column_names.matched("y_val", pair[1], column_names.names_of(y))
+        y_val = column_names.matched_targets(pair[1], y)
         validation = table.read_examples(
             model.member, pair[0], y_val, None, suffix="_val", **reading
         )

@@ -92,7 +92,7 @@ def results(groups: Sequence[Group], unfinished: Status = Status.RUNNING) -> dic
 def result_of(job: Job, stopping: Stopping, l2: Any, history: Any, unfinished: Status) -> Result:
     """A job's result, from its state on the host."""
     params, model = stopping.best_params, job.setup.objective.model
-    if job.choice is not None and tuning.recalibrates(model):
+    if job.choice is not None and tuning.recalibrates(job.setup):
         x = job.split.train[DATA].table.arrays.x
         rows = job.split.train[DATA].at(tuning.sample_rows(len(job.split.train[DATA])))
         x = take(x, rows).astype(checks.float_dtype())

@@ -14,7 +14,7 @@ from jmlp.runtime.scheduler import Scheduler, results
 from jmlp.training import splits, tuning
 from jmlp.training.batches import DATA
 from jmlp.training.options import Options
-from jmlp.training.result import Result
+from jmlp.training.result import Interrupted, Result
 from jmlp.training.tuning import Choice
 
 
@@ -46,9 +46,12 @@ def tuned(seed: Seed, options: Options, jobs: Sequence[Job], scheduler: Schedule
     size = scheduler.room_for(job)
     for first in range(0, len(runs), size):
         groups = scheduler.groups(runs[::-1][first : first + size])  # the longest first
-        scheduler.run(groups, between=lambda: None)
+        try:
+            scheduler.run(groups, between=lambda: None)
+        except KeyboardInterrupt:
+            raise Interrupted("Interrupted during the trial runs, before any result.") from None
         found |= results(groups)
-    score, slope = tuning.held_out_losses.bind(model), trials.choices.spread_slope[0]
+    score, slope = tuning.held_out_losses.bind(model), trials.slope
     each = [
         score(found[run].params, model, scored[i % len(folds)], slope) for i, run in enumerate(runs)
     ]

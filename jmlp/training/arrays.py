@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jmlp import checks, weights
+from jmlp.column_names import ColumnNames, matched_if_alike
 from jmlp.model import Model
 from jmlp.training.batches import Examples
 from jmlp.training.objective import Term
@@ -48,10 +49,13 @@ def read_examples(
     return Examples(x, y, weight), targets
 
 
-def read_term(read: Read, name: str, term: Term) -> tuple[Any, ...]:
-    """A term's arrays."""
+def read_term(read: Read, name: str, term: Term, columns: ColumnNames | None) -> tuple[Any, ...]:
+    """A term's arrays. A frame of the network's inputs is matched to their `columns`."""
     names = term_array_names(name, term)
-    arrays = [read(own, array) for own, array in zip(names, term.arrays, strict=True)]
+    arrays = [
+        read(own, matched_if_alike(array, columns))
+        for own, array in zip(names, term.arrays, strict=True)
+    ]
     if not arrays[0].ndim or not arrays[0].size:
         raise ValueError(f"{names[0]} has shape {arrays[0].shape}, but needs one or more rows.")
     return tuple(

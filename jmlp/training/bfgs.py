@@ -21,7 +21,7 @@ class State(NamedTuple):
     inverse_hessian: Array
     value: Array  # with `gradient`, at the current params
     gradient: Array
-    count: Array
+    steps: Array
     failures: Array  # searches in a row that found nothing lower
 
     @property
@@ -50,7 +50,7 @@ def _update(
 
     # The last search ended on this point, so its value and gradient are known.
     value, gradient = jax.lax.cond(
-        state.count == 0,
+        state.steps == 0,
         jax.value_and_grad(objective),
         lambda _: (state.value, state.gradient),
         point,
@@ -71,7 +71,7 @@ def _update(
         jnp.where(lower, inverse, jnp.eye(point.size)),
         jnp.where(lower, found.value, value),
         jnp.where(lower, found.grad, gradient),
-        state.count + 1,
+        state.steps + 1,
         jnp.where(lower, 0, state.failures + 1),
     )
 

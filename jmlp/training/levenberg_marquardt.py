@@ -83,7 +83,7 @@ def _step(
     problem = _Problem(sets)
     losses = problem.losses(point)
     loss = sum(sets[name].weight * value for name, value in losses.items())
-    count = sum(jnp.sum(each.shares * each.weight > 0) for each in sets.values()).astype(float)
+    count = sum(jnp.sum(each.shares * each.weight > 0, dtype=float) for each in sets.values())
     chooses = l2 is None and penalized.any()
     if l2 is None:
         l2 = jnp.where(state.l2 > 0, state.l2, chooses * _FIRST_PENALTY / count)

@@ -23,7 +23,7 @@ from jmlp.training.prepare import Shapes, prepare
 from jmlp.training.result import Result
 
 _HOST_OPTIONS = "callback", "progress", "checkpoint", "devices"
-_NUMBERS = "learning_rate", "l2", "target_loss", "params", "terms"  # the options that are traced
+_NUMBERS = "learning_rate", "l2", "target_loss", "params", "terms", "sample_weight"  # may be traced
 
 
 @jax.tree_util.register_dataclass
@@ -90,13 +90,14 @@ def _read(model: AnyModel, x: Any, y: Any, options: Options, names: Any) -> _Cal
         sets[DATA], targets = examples(x, y, options.sample_weight, "")
     if pair := options.validation_pair:
         x_val = column_names.matched("x_val", pair[0], names)
-        y_val = column_names.matched("y_val", pair[1], column_names.names_of(y))
+        y_val = column_names.matched_targets(pair[1], y)
         validation, val_targets = examples(x_val, y_val, None, "_val")
+    weight = None if options.sample_weight is None else _array("", options.sample_weight)
     terms = {}
     for name, term in (options.terms or {}).items():
-        sets[name] = arrays.read_term(_array, name, term)
+        sets[name] = arrays.read_term(_array, name, term, names)
         terms[name] = Term(term.function, *sets[name], weight=term.weight)
-    plain = vars(options) | {"terms": terms, "sample_weight": None, "validation": options.share}
+    plain = vars(options) | {"terms": terms, "sample_weight": weight, "validation": options.share}
     numbers = {name: plain.pop(name) for name in _NUMBERS}
     return _Call(
         model, numbers, sets, targets, validation, val_targets is not None, tuple(plain.items())
@@ -104,6 +105,7 @@ def _read(model: AnyModel, x: Any, y: Any, options: Options, names: Any) -> _Cal
 
 
 def _train(seed: Seed, call: _Call) -> Result:
+    call = jax.tree.map(jnp.asarray, call)  # NumPy arrays cannot be indexed by tracers
     model, options = call.model, Options(**dict(call.settings), **call.numbers)
     if call.validation is not None:
         options = dataclasses.replace(options, validation=call.validation[:2])
@@ -129,7 +131,7 @@ def _train(seed: Seed, call: _Call) -> Result:
             setup = tuning.with_choice(setup, data, choice.epochs, choice.l2)
         run, history = loop.run_epochs(setup, loop.start(setup, params), data, room)
         status, epochs, best_epoch, _, params = run.stopping
-        if choice and tuning.recalibrates(model.member):
+        if choice and tuning.recalibrates(setup):
             x = call.sets[DATA].x[tuning.sample_rows(len(call.sets[DATA].x))]
             params = tuning.recalibrated(params, model.member, x, *choice[2:])
         history = jnp.where(jnp.arange(room)[:, None] < epochs, history, jnp.nan)
@@ -216,7 +218,7 @@ def _run_trials(trials: tuning.Trials, setup: Setup, params: Params, data: Data)
             run.stopping.best_params,
             setup.objective.model,
             jax.tree.map(lambda array: array[scored], examples),
-            trials.choices.spread_slope[0],
+            trials.slope,
         )
         return each[:, : len(held_out)]  # type: ignore[no-any-return]
 

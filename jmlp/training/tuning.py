@@ -15,6 +15,7 @@ from jax import Array
 from jmlp import checks, scaling, weights
 from jmlp.description import Params
 from jmlp.model import Model
+from jmlp.params import is_under
 from jmlp.programs import ModelFunction
 from jmlp.randomness import Seed, Stream, branch
 from jmlp.training import batches, splits
@@ -24,6 +25,7 @@ from jmlp.training.options import LEAST_EPOCHS, Options
 
 _SCORED_ROWS = 1024  # of each trial, at most
 _LEAST_ROWS = 20  # with fewer, held-out rows cannot tell XOR from noise
+_SUMMED_ROWS = 10  # observations in an average row
 _HALF_TRUST = 300  # rows at which a learned spread keeps half of its variation
 _NO_FLOOR = -1e18
 _OFFSETS = np.linspace(-3, 3, 49)  # tried on the raw outputs that set the spread
@@ -42,7 +44,7 @@ _PENALIZED = [Candidate(0.1, 0.1, penalty) for penalty in (30, 10, 3)] + [
     Candidate(1 / 3, 1 / 3, 1)
 ]
 # A point prediction may be of an exact function, and degrades gently if it runs too long.
-_FOR_POINTS = [*_PENALIZED, Candidate(1 / 3, 1, 0.03), Candidate(1 / 3, 1, 0, margin=0.5)]
+_FOR_POINTS = [*_PENALIZED, Candidate(1 / 3, 1, 0.03), Candidate(1, 1, 0, margin=0.5)]
 # A distribution grows overconfident, so it always has a penalty, and a trial of full length.
 _FOR_DISTRIBUTIONS = [*_PENALIZED, Candidate(1, 1, 0.1)]
 _LENGTHS_ALONE = [Candidate(share, share) for share in (0.01, 0.03, 0.1, 1 / 3, 1)]
@@ -65,6 +67,9 @@ class Trials(NamedTuple):
     choices: Choice  # for the final run, each field over the candidates
     epochs: Any  # with `l2`, of each candidate's trials
     l2: Any
+    slope: Any  # of the spread's correction; None if there is none
+    otherwise: Choice  # the run as it stands, for when held-out rows cannot judge
+    can_judge: Any
 
 
 def applies(options: Options, setup: Setup, data: Data) -> bool:
@@ -74,7 +79,10 @@ def applies(options: Options, setup: Setup, data: Data) -> bool:
         return False
     if options.optimizer == "lm":  # it converges, and chooses its own penalty
         return False
-    return bool(data.train[DATA].count >= _LEAST_ROWS and setup.limits.epochs > LEAST_EPOCHS)
+    head = setup.objective.model.head
+    # With under two rows for each class, a held-out row's class is mostly unknown to its trial.
+    least = max(_LEAST_ROWS, 2 * head.width * (head.labels and not head.target_shape))
+    return bool(data.train[DATA].count >= least and setup.limits.epochs > LEAST_EPOCHS)
 
 
 def plan(seed: Seed, options: Options, setup: Setup, data: Data, labels: Any) -> Trials:
@@ -91,18 +99,41 @@ def plan(seed: Seed, options: Options, setup: Setup, data: Data, labels: Any) ->
     trial_length, length, penalty, _ = np.transpose(candidates)
     folds, size = 4 if rows < 100 else 2 if rows < 500 else 1, min(rows // 5, _SCORED_ROWS)
     order = splits.random_order(branch(seed, Stream.TRIALS), rows, labels)
+    counted, can_judge = _evidence(options.sample_weight, rows)
+    dtype = checks.float_dtype()
     trial_l2, l2 = (
-        setup.objective.l2 + (penalty / count).astype(checks.float_dtype())
-        for count in (rows - size, rows)
+        setup.objective.l2 + (penalty / (counted * share)).astype(dtype)
+        for share in (1 - size / rows, 1)
     )
-    slope = np.full(len(candidates), rows / (rows + _HALF_TRUST), checks.float_dtype())
+    slope = np.full(len(candidates), rows / (rows + _HALF_TRUST), dtype)
     trial_epochs, final_epochs = np.ceil(epochs * np.array([trial_length, length]) - 1e-6).astype(
         np.int32
     )
     choices = Choice(final_epochs, l2, slope, 0 * slope)
     return Trials(
-        candidates, order[: folds * size].reshape(folds, size), choices, trial_epochs, trial_l2
+        candidates,
+        order[: folds * size].reshape(folds, size),
+        choices,
+        trial_epochs,
+        trial_l2,
+        slope[0] if recalibrates(setup) else None,
+        Choice(epochs, setup.objective.l2, dtype.type(1), dtype.type(0)),
+        can_judge,
     )
+
+
+def _evidence(sample_weight: Any, rows: int) -> tuple[Any, Any]:
+    """How many of `rows` rows have weight, and whether holding some out tells anything.
+
+    It does not if they are few, or if large whole weights say that each sums up many observations.
+    """
+    if sample_weight is None:
+        return rows, True
+    xp = checks.namespace(sample_weight)
+    weight = xp.asarray(sample_weight, float).reshape(len(sample_weight), -1).max(axis=1)
+    counted = rows * (weight > 0).mean()
+    are_sums = (weight % 1 == 0).all() & (weight.sum() >= _SUMMED_ROWS * (weight > 0).sum())
+    return counted, (counted > _LEAST_ROWS - 0.5) & ~are_sums
 
 
 def with_choice(setup: Setup, data: Data, epochs: Any, l2: Any) -> Setup:
@@ -126,9 +157,10 @@ def without_fold(data: Data, held_out: int) -> Data:
     return dataclasses.replace(data, train={DATA: own})
 
 
-def recalibrates(model: Model) -> bool:
-    """Whether the head learns a spread, in a linear output layer."""
-    return model.head.spread_outputs is not None and not model.head.defines("apply")
+def recalibrates(setup: Setup) -> bool:
+    """Whether the head learns a spread, in a linear output layer that is not frozen."""
+    head, frozen = setup.objective.model.head, any(is_under(part, "head") for part in setup.freeze)
+    return head.spread_outputs is not None and not head.defines("apply") and not frozen
 
 
 def padded_rows(rows: Any) -> Any:
@@ -142,7 +174,7 @@ def sample_rows(count: int) -> Any:
 
 
 @ModelFunction
-def held_out_losses(params: Params, model: Model, rows: Examples, slope: Array) -> Array:
+def held_out_losses(params: Params, model: Model, rows: Examples, slope: Array | None) -> Array:
     """Each row's loss for each offset of the spread, `(offsets, rows)`."""
     x, y, weight = rows
     outputs = model.forward(params, x)
@@ -151,7 +183,7 @@ def held_out_losses(params: Params, model: Model, rows: Examples, slope: Array) 
     def losses(offset: Any) -> Array:
         return model.score(params, _corrected(model, outputs, centre, slope, offset), y, weight)
 
-    if not recalibrates(model):
+    if slope is None:
         return model.score(params, outputs, y, weight)[None]
     return jax.vmap(losses)(jnp.asarray(_OFFSETS, float))
 
@@ -171,9 +203,9 @@ def choose(trials: Trials, losses: Any, weight: Any) -> Choice:
         error = xp.sqrt(xp.square((gains - gain) * share).sum())
         best = xp.where(gain >= candidate.margin * error, number, best)
     offset = xp.asarray(_OFFSETS, checks.float_dtype())[offsets[best]]
-    return Choice(*(xp.asarray(each)[best] for each in trials.choices))._replace(
-        spread_offset=offset
-    )
+    chosen = Choice(*(xp.asarray(each)[best] for each in trials.choices))
+    pairs = zip(chosen._replace(spread_offset=offset), trials.otherwise, strict=True)
+    return Choice(*(xp.where(trials.can_judge, *pair) for pair in pairs))
 
 
 @ModelFunction

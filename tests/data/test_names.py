@@ -58,3 +58,23 @@ def test_numbered_columns_out_of_order_are_refused():
     params = jmlp.fit(KEY, REGRESSOR, pd.DataFrame(X), Y, epochs=1).params
     with pytest.raises(ValueError, match="out of order"):
         jmlp.predict(params, REGRESSOR, pd.DataFrame(X)[[2, 0, 1]])
+
+
+@pytest.mark.parametrize("run", [jmlp.fit, jmlp.train])
+def test_the_labels_of_a_series_of_targets_are_not_columns(run, rng):
+    y, first, second = pd.Series(Y), rng.permutation(256), rng.permutation(256)
+    for rows in second, second[:50]:
+        validation = FRAME.iloc[rows], y.iloc[rows]
+        result = run(
+            KEY, REGRESSOR, FRAME.iloc[first], y.iloc[first], epochs=1, validation=validation
+        )
+        expected = jmlp.loss(result.params, REGRESSOR, X[rows], Y[rows])
+        np.testing.assert_allclose(result.history["val_loss"], expected, rtol=1e-5)
+
+
+def test_a_frame_of_inputs_in_a_term_is_matched():
+    def fit(points):
+        terms = {"low": jmlp.Term(lambda params, row: jmlp.predict(params, REGRESSOR, row), points)}
+        return jmlp.fit(KEY, REGRESSOR, FRAME, Y, terms=terms, epochs=1)
+
+    assert_same_run(fit(SWAPPED), fit(FRAME))

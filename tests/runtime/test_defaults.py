@@ -1,5 +1,6 @@
 """With no option set, `fit` neither memorizes noise nor gives up on exact functions."""
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -66,3 +67,35 @@ def test_an_exact_function_fits(rows):
     x = np.linspace(-3, 3, rows)[:, None]
     y, model = np.sin(2 * x[:, 0]), jmlp.mlp(1, [64, 64], heads.Mean())
     assert relative_error(jmlp.fit(KEY, model, x, y).params, model, x, y) < 0.05
+
+
+def test_rows_that_sum_up_many_observations_are_fitted(rng):
+    chances, model = rng.uniform(0.1, 0.9, 12), jmlp.mlp(12, [16], heads.Mean())
+    counts = np.round(1000 * np.c_[chances, 1 - chances].ravel())
+    x, y = np.repeat(np.eye(12), 2, axis=0), np.tile([1, 0], 12)
+    params = jmlp.fit(KEY, model, x, y, sample_weight=counts).params
+    np.testing.assert_allclose(jmlp.predict(params, model, np.eye(12)), chances, atol=0.005)
+
+
+def test_rows_of_no_weight_do_not_make_xor_look_like_noise(rng):
+    x, y = (
+        np.vstack([[[0, 0], [0, 1], [1, 0], [1, 1]], rng.random((36, 2))]),
+        np.eye(40)[1:3].sum(0),
+    )
+    model, options = jmlp.mlp(2, [16], heads.Mean()), {"sample_weight": np.arange(40) < 4}
+    for seed, run in enumerate([jmlp.fit, jmlp.fit, jmlp.fit, jmlp.train]):
+        params = run(jax.random.key(seed), model, x, y, **options).params
+        np.testing.assert_allclose(jmlp.predict(params, model, x[:4]), y[:4], atol=0.01)
+
+
+def test_one_row_for_each_class_is_learned(rng):
+    x, model = rng.normal(size=(26, 8)), jmlp.mlp(8, [32], heads.Categorical(26))
+    params = jmlp.fit(KEY, model, x, np.arange(26)).params
+    np.testing.assert_array_equal(jmlp.predict(params, model, x), np.arange(26))
+
+
+def test_a_frozen_head_is_not_recalibrated(rng):
+    x, model = rng.normal(size=(60, 2)), jmlp.mlp(2, [4], heads.Gaussian())
+    start = jmlp.init(KEY, model, x, x[:, 0])
+    params = jmlp.fit(KEY, model, x, x[:, 0], params=start, freeze=["head"]).params
+    chex.assert_trees_all_equal(params["head"], start["head"])

@@ -32,8 +32,11 @@ ZERO = {"layers": [], "head": {"w": np.zeros((1, 1)), "b": np.zeros(1)}}
 
 
 def test_defaults_fit_a_small_table():
-    result = jmlp.fit(KEY, REGRESSOR, X, Y)
-    assert relative_error(result.params, REGRESSOR, X, Y) < 0.05
+    errors = []
+    for seed in range(3):
+        result = jmlp.fit(jax.random.key(seed), REGRESSOR, X, Y)
+        errors.append(relative_error(result.params, REGRESSOR, X, Y))
+    assert np.mean(errors) < 0.05
     assert (result.stopped, result.best_epoch) == ("epochs", len(result.history["loss"]) - 1)
     assert list(result.history) == ["loss"]
 

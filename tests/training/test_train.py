@@ -110,6 +110,14 @@ def test_gradients_through_a_run_match_finite_differences(model, x64, rng):
             assert gradient @ direction == pytest.approx((ahead - behind) / 2e-7, rel=1e-4)
 
 
+def test_own_code_beside_arrays_that_are_not_traced():
+    options = {"optimizer": optax.sgd(0.05), "epochs": 2, "validation": 0.2}
+    keys = jax.random.split(KEY)
+    found = jax.vmap(lambda key: jmlp.train(key, REGRESSOR, X, Y, **options).history)(keys)
+    expected = jmlp.fit(keys[1], REGRESSOR, X, Y, **options).history
+    np.testing.assert_allclose(found["val_loss"][1], expected["val_loss"], rtol=1e-4)
+
+
 def test_the_run_lowers_for_cuda_and_tpu():
     def run(x, y):
         return jmlp.train(KEY, DROPPING, x, y, epochs=3, validation=0.2, patience=1).params

@@ -1,0 +1,119 @@
+"""Error against seconds on smooth simulators, compiling included, beside a Gaussian process."""
+
+import argparse
+import functools
+import itertools
+import warnings
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from sklearn.neural_network import MLPRegressor
+
+import jmlp
+from benchmarks.report import table
+from benchmarks.simulators import OTHERS, TUNED
+from benchmarks.timing import fresh_processes, timed
+from jmlp import heads
+
+HIDDEN, SEEDS = [24, 24], range(10, 13)
+CASES = {"1,500 exact rows": (1500, 0), "200 exact rows": (200, 0), "300 noisy rows": (300, 0.05)}
+
+
+def ours(optimizer, seed, x, y):
+    model = jmlp.mlp(x.shape[1], HIDDEN, heads.Mean(), activation="silu")
+    params = jmlp.fit(jax.random.key(seed), model, x, y, optimizer=optimizer, progress=False).params
+    return functools.partial(jmlp.predict, jax.block_until_ready(params), model)
+
+
+def gaussian_process(seed, x, y):
+    """A length for each input, and learned noise."""
+    smooth = kernels.ConstantKernel() * kernels.RBF(np.ones(x.shape[1]))
+    return (
+        GaussianProcessRegressor(smooth + kernels.WhiteKernel(1e-2, (1e-12, 1))).fit(x, y).predict
+    )
+
+
+def sklearn_lbfgs(seed, x, y):
+    options = {"solver": "lbfgs", "alpha": 0, "tol": 0, "max_iter": 3000, "random_state": seed}
+    return MLPRegressor(hidden_layer_sizes=HIDDEN, activation="tanh", **options).fit(x, y).predict
+
+
+def optimistix_lm(seed, x, y):
+    """100 steps in float64, on jmlp's network from jmlp's start."""
+    import optimistix
+
+    jax.config.update("jax_enable_x64", True)
+    model = jmlp.mlp(x.shape[1], HIDDEN, heads.Mean(), activation="silu")
+    found = optimistix.least_squares(
+        lambda params, rows: jmlp.forward(params, model, rows[0])[:, 0] - rows[1],
+        optimistix.LevenbergMarquardt(1e-14, 1e-14),
+        jmlp.init(jax.random.key(seed), model),
+        (jnp.asarray(x), jnp.asarray(y)),
+        max_steps=100,
+        throw=False,
+    )
+    return functools.partial(jmlp.predict, jax.block_until_ready(found.value), model)
+
+
+METHODS = {
+    "lm": functools.partial(ours, "lm"),
+    "bfgs": functools.partial(ours, "bfgs"),
+    "adam": functools.partial(ours, "adam"),
+    "Gaussian process": gaussian_process,
+    "scikit-learn L-BFGS": sklearn_lbfgs,
+    "optimistix LM": optimistix_lm,
+}
+
+
+def measure(case, name, method, seed):
+    """The seconds to fit, and the test RMSE over the targets' deviation."""
+    warnings.simplefilter("ignore")  # of the peers' limits on steps
+    rng, simulator = np.random.default_rng(seed), (TUNED | OTHERS)[name]
+    (x, y), (x_test, y_test) = simulator.draw(rng, *CASES[case]), simulator.draw(rng, 10_000)
+    x, x_test = ((each - x.mean(axis=0)) / x.std(axis=0) for each in (x, x_test))
+    y, y_test = ((each - y.mean()) / y.std() for each in (y, y_test))
+    seconds, predict = timed(METHODS[method], seed, x, y)
+    return seconds, float(np.sqrt(np.mean((predict(x_test) - y_test) ** 2)) / y_test.std())
+
+
+def summary(medians: pd.DataFrame) -> str:
+    rows = []
+    for title, names in ("tuned on", TUNED), ("others", OTHERS):
+        own = medians[medians.index.get_level_values("simulator").isin(names)]
+        means = np.exp(np.log(own).groupby("method", sort=False).mean())
+        lines = {name: own.xs(name) for name in names} | {f"geometric mean, {title}": means}
+        for label, line in lines.items():
+            rows.append([label, *(f"{e:.1e}, {s:.1f} s" for s, e in line.to_numpy())])
+    return table(["Simulator", *means.index], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--out", type=Path, default=Path("results"), help="for the plot")
+    options = parser.parse_args()
+    count = len(options.cases)
+    figure, axes = plt.subplots(1, count, figsize=(1 + 4 * count, 3.8), layout="constrained")
+    for ax, case in zip(np.ravel(axes), options.cases, strict=True):
+        runs = list(itertools.product(TUNED | OTHERS, options.methods, SEEDS))
+        with fresh_processes("benchmarks.surrogates") as pool:
+            found = [(*run, *pool.submit(measure, case, *run).result()) for run in runs]
+        found = pd.DataFrame(found, columns=["simulator", "method", "seed", "seconds", "error"])
+        medians = found.groupby(["simulator", "method"], sort=False)[["seconds", "error"]].median()
+        print(case, summary(medians), sep="\n", end="\n\n", flush=True)
+        for method, own in medians.groupby("method", sort=False):
+            ax.loglog(own.seconds, own.error, "o", label=method)
+        ax.set(title=case, xlabel="seconds", ylabel="RMSE over the deviation")
+    ax.legend()
+    options.out.mkdir(parents=True, exist_ok=True)
+    figure.savefig(options.out / "surrogates.png")
+
+
+if __name__ == "__main__":
+    main()
