@@ -123,7 +123,7 @@ def exact_functions(seeds: range) -> str:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds uci/ and tables/")
-    parser.add_argument("--seeds", type=int, nargs=2, default=[100, 105], metavar=("FROM", "TO"))
+    parser.add_argument("--seeds", type=int, nargs=2, default=[200, 205], metavar=("FROM", "TO"))
     options = parser.parse_args()
     print(exact_functions(range(*options.seeds)), end="\n\n", flush=True)
     print(summary(measure(options.data, range(*options.seeds))))
