@@ -115,8 +115,9 @@ class Model(Description):
 
     def _outputs(self, params: Params, x: Array, key: Array | None = None) -> Array:
         """`forward`, with NaN for rows that hold one, whatever the layers make of it."""
-        known = jnp.isfinite(x).all(axis=-1, keepdims=True)
-        return jnp.where(known, self.forward(params, x, key), jnp.nan)
+        outputs = self.forward(params, x, key)
+        # Not a constant NaN: on jax 0.10, the compiler turns `exp` of one into garbage.
+        return outputs + jnp.sum(0 * x, axis=-1, keepdims=True).astype(outputs.dtype)
 
     def predict(self, params: Params, x: Array, key: Array | None) -> Array:
         return scaling.unscale(params, self.head.predict(self._outputs(params, x, key)))

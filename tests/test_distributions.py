@@ -57,6 +57,8 @@ def test_two_targets_against_scipy(kind, outputs):
     chex.assert_shape(draws, (8000, 2))
     np.testing.assert_allclose((draws[:, None] <= y).mean(axis=0), truth.cdf(y), atol=0.02)
     assert np.isnan(jmlp.sample(KEY, *predictor, [np.nan])).all()
+    assert np.isnan(jmlp.predict(*predictor, [np.nan])).all()
+    assert np.isnan(jmlp.predict_interval(*predictor, [np.nan])).all()
 
 
 def test_an_ensemble_of_counts_has_the_mixtures_quantiles():

@@ -60,8 +60,8 @@ class Poisson(Independent):
         return jnp.round(mixture_quantile(lambda y: self.cdf(outputs, y), level, bounds))
 
     def sample(self, key: Array, outputs: Array) -> Array:
-        rate = self.predict(outputs)
-        return jnp.where(jnp.isnan(rate), rate, jax.random.poisson(key, rate))
+        draws = jax.random.poisson(key, jnp.exp(jnp.nan_to_num(outputs)))
+        return self._targets(draws + 0 * outputs)  # NaN stays NaN
 
 
 class Gamma(Independent):
