@@ -136,15 +136,15 @@ def test_own_classes_and_functions_once_registered(path, monkeypatch):
         def apply(self, params, x, key):
             return x + self.by
 
-    def cube(z):
+    def cubic(z):
         return z**3
 
-    model = jmlp.Model(3, [Shift(2.0), layers.Dense(2, cube)], heads.Mean())
+    model = jmlp.Model(3, [Shift(2.0), layers.Dense(2, cubic)], heads.Mean())
     params, saved = random_params(model), path.read_bytes()
     with pytest.raises(ValueError, match=r"Cannot save .*Shift.*jmlp.register"):
         jmlp.save(path, params, model)
     assert path.read_bytes() == saved
-    jmlp.register(Shift), jmlp.register(cube)
+    jmlp.register(Shift), jmlp.register(cubic)
     round_trip(path, params, model)
     with pytest.raises(ValueError, match="'Dense' is taken"):
         jmlp.register(Shift, "Dense")
