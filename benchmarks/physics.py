@@ -104,7 +104,7 @@ def main() -> None:
     for ax, name in zip(np.ravel(axes), options.problems, strict=True):
         marks, rows = [each for each in SECONDS[name] if each <= options.most_seconds], []
         for method in (each for each in options.methods if each != "PyTorch" or name == "Burgers"):
-            with fresh_processes("benchmarks.physics") as pool:
+            with fresh_processes() as pool:
                 curves = [pool.submit(METHODS[method], name, s, marks[-1]).result() for s in SEEDS]
             rows.append([method, *(f"{error:.1e}" for error in median_errors(curves, marks))])
             times = np.linspace(0, marks[-1], 200)

@@ -102,7 +102,7 @@ def main() -> None:
     figure, axes = plt.subplots(1, count, figsize=(1 + 4 * count, 3.8), layout="constrained")
     for ax, case in zip(np.ravel(axes), options.cases, strict=True):
         runs = list(itertools.product(TUNED | OTHERS, options.methods, SEEDS))
-        with fresh_processes("benchmarks.surrogates") as pool:
+        with fresh_processes() as pool:
             found = [(*run, *pool.submit(measure, case, *run).result()) for run in runs]
         found = pd.DataFrame(found, columns=["simulator", "method", "seed", "seconds", "error"])
         medians = found.groupby(["simulator", "method"], sort=False)[["seconds", "error"]].median()

@@ -57,7 +57,7 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", choices=datasets.TABLES, default=datasets.TABLES)
     options = parser.parse_args()
     # A process for each fit, so that every time includes compilation.
-    with fresh_processes("benchmarks.tables") as pool:
+    with fresh_processes() as pool:
         found = {
             name: [pool.submit(measure, options.data, name, m).result() for m in options.methods]
             for name in options.tables
