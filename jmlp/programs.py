@@ -77,7 +77,7 @@ class Program:
         captured = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
         run = functools.partial(_evaluate, jaxpr)
         if not is_traced(captured):
-            run = self._compiled((_contents(jaxpr), jax.config.jax_threefry_partitionable), run)
+            run = self._compiled((_contents(jaxpr), jax.threefry_partitionable.value), run)
         return lambda leaves: jax.tree.unflatten(structure, run(captured, leaves))
 
     def _compiled(self, identity: Hashable, function: Callable[..., Any]) -> Any:

@@ -12,7 +12,7 @@ from jmlp.heads import Head
 _NINES = [999.9, 999.99, 9999.9, 9999.99, *(10**digits - 1 for digits in range(3, 8))]
 # Surveys use nines, well logs -999.25, integer formats their limits, and netCDF the huge ones.
 _CODES = [999.25, 32767, 32768, 65535, 2**31 - 1, 1e20, 9.96921e36, 3.4028235e38]
-_MISSING_CODES = np.float32([-99, -99.9, -99.99, *np.outer([1, -1], _NINES + _CODES).flat])
+_MISSING_CODES = np.array([-99, -99.9, -99.99, *np.outer([1, -1], _NINES + _CODES).flat], "f")
 # A code lies this many ranges of the other values below them, or above them. True tails are
 # usually upper ones.
 _GAP_BELOW, _GAP_ABOVE = 2, 5
