@@ -15,10 +15,10 @@ from benchmarks.report import table
 from benchmarks.timing import best_times
 from benchmarks.workloads import FIT
 from jmlp import diagnostics, heads, layers, perceptron
-from jmlp.data.rows import Rows
-from jmlp.runtime import jobs
+from jmlp.data.tables import checked_tables
 from jmlp.training.optimizers import OPTIMIZERS
 from jmlp.training.options import Options
+from jmlp.training.rows import Rows
 
 KEY = jax.random.key(0)
 SIZES = {"small": (8, 32, 32, 4096), "large": (64, 256, 512, 16384)}  # features, width, batch, rows
@@ -121,7 +121,7 @@ def print_input_checks() -> None:
         ours, (x, y) = Jmlp(w._replace(epochs=10)), w.data()
 
         def prepare(model=ours.model, x=x, y=y):
-            tables = jobs.read_tables(model, x, y, Options())
+            tables = checked_tables(model, x, y, Options())
             return Rows(tables.train["data"]).scaling(model, only_targets=True)
 
         checks, whole = best_times(prepare, functools.partial(ours.fit, x, y, 0), rounds=2)

@@ -7,16 +7,11 @@ import numpy as np
 
 from jmlp import host, scaler
 from jmlp.checks import HostArray
+from jmlp.training.rows import take
 
 T = TypeVar("T")
 
 _PART_CELLS = 2**20
-
-
-def take(array: HostArray, rows: HostArray | slice) -> HostArray:
-    """`array[rows]`, by the faster `np.take` where that does not first copy the array."""
-    quick = isinstance(rows, np.ndarray) and array.flags.c_contiguous and array.flags.aligned
-    return array.take(rows, axis=0) if quick else array[rows]  # type: ignore[arg-type]
 
 
 def each_part(

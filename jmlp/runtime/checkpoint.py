@@ -18,15 +18,11 @@ from jmlp.checks import HostArray
 from jmlp.ensembles import AnyModel
 from jmlp.params import named_leaves
 from jmlp.randomness import is_key, without_keys
-from jmlp.runtime import trials
 from jmlp.runtime.group import Group
-from jmlp.runtime.jobs import Job, Progress
 from jmlp.runtime.placement import Placement
-from jmlp.runtime.scheduler import result_of
 from jmlp.storage import RUN, container
 from jmlp.training import loop
-from jmlp.training.stopping import Status
-from jmlp.training.tuning import Choice
+from jmlp.training.jobs import Choice, Job, Progress, unstack
 
 INTERVAL = 2.0  # seconds between writes, at the least
 _COST = 0.01  # the share of the run's time that writing may take
@@ -111,9 +107,8 @@ class Checkpoint:
         """The jobs, each from its saved state."""
         self.callback, self._resumed, tensors = saved.callback, True, saved.tensors
         if "choice.epochs" in tensors:
-            jobs = trials.with_choice(
-                jobs, Choice(*(tensors[f"choice.{n}"][0] for n in Choice._fields))
-            )
+            choice = Choice(*(tensors.get(f"choice.{name}") for name in Choice._fields))
+            jobs = [job.with_choice(unstack(choice, 0)) for job in jobs]
         template = programs.trace(loop.start, jobs[0].setup, jobs[0].params)[1]
 
         def resumed(index: int, job: Job) -> Job:
@@ -170,7 +165,7 @@ class Checkpoint:
 
 def _contents(job: Job, state: loop.TrainState, history: HostArray, epochs: int) -> tuple[Any, Any]:
     """A network's params so far, and its tensors."""
-    result = result_of(job, state.stopping, job.setup.l2_of(state.state), history, Status.RUNNING)
+    result = job.result(state.stopping, job.setup.l2_of(state.state), history)
     padded = {name: np.pad(each, (0, epochs - len(each))) for name, each in result.history.items()}
     others = {"history": padded, "choice": job.choice, "validation_rows": job.split.held_out}
     run = {RUN + name: leaf for name, leaf in (named_leaves(state) | named_leaves(others)).items()}

@@ -2,14 +2,16 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Any
 
+import jax
 import numpy as np
 
-from jmlp.data.rows import Rows
-from jmlp.runtime.jobs import Job
 from jmlp.runtime.streaming import RESIDENT_CELLS, Chunks, Loader, is_resident
 from jmlp.training import batches
 from jmlp.training.batches import DATA, Data, Dataset
+from jmlp.training.jobs import Job
+from jmlp.training.rows import Rows
 
 
 class Feed:
@@ -25,12 +27,18 @@ class Feed:
             )
         if self.train_chunks and layout.train[DATA].batches < layout.steps_per_epoch:
             raise ValueError("x is large enough to stream, so no term may have more rows than it.")
-        self.data = Data(
-            _resident(loader, layout.train, [job.split.train for job in jobs]),
-            _resident(loader, layout.validation, [job.split.validation for job in jobs]),
-            layout.steps_per_epoch,
-            min(most_steps, layout.most_steps),
-            loader.placement.sharded if len(jobs) == 1 else None,
+
+        def resident(rows: Sequence[Rows]) -> tuple[Any, Any]:
+            table = rows[0].table
+            return (
+                (loader.arrays(table), loader.index(rows)) if is_resident(table) else (None, None)
+            )
+
+        sides = jax.tree.map(lambda *rows: rows, *(job.split[:2] for job in jobs))
+        self.data = dataclasses.replace(
+            layout.filled(sides[0], sides[1], resident),
+            most_steps=min(most_steps, layout.most_steps),
+            sharding=loader.placement.sharded if len(jobs) == 1 else None,
         )
 
     @property
@@ -68,20 +76,6 @@ def _chunks(loader: Loader, layouts: dict[str, Dataset], rows: dict[str, Rows]) 
     if DATA not in rows or is_resident(rows[DATA].table):
         return None
     return loader.chunks(rows[DATA], int(layouts[DATA].batch_size), layouts[DATA].shuffle)
-
-
-def _resident(
-    loader: Loader, layouts: dict[str, Dataset], rows: Sequence[dict[str, Rows]]
-) -> dict[str, Dataset]:
-    return layouts | {
-        name: dataclasses.replace(
-            layouts[name],
-            arrays=loader.arrays(first.table),
-            index=loader.index([own[name] for own in rows]),
-        )
-        for name, first in rows[0].items()
-        if is_resident(first.table)
-    }
 
 
 def _streamed(dataset: Dataset, chunks: Chunks, epoch: int, chunk: int) -> Dataset:

@@ -12,10 +12,11 @@ from jmlp.data.parts import each_part
 from jmlp.ensembles import AnyModel
 from jmlp.model import param_shapes
 from jmlp.randomness import Seed
-from jmlp.runtime.jobs import Job, Tables
 from jmlp.storage import specs
 from jmlp.training import loop
+from jmlp.training.arrays import Tables
 from jmlp.training.batches import Batch
+from jmlp.training.jobs import Job
 from jmlp.training.loop import Setup
 from jmlp.training.options import Options
 
@@ -38,7 +39,7 @@ def fingerprint(
         {n: t.arrays for n, t in tables.train.items()},
         tables.validation and tables.validation.arrays,
     ]
-    weights = sorted((name, term.weight) for name, term in (options.terms or {}).items())
+    weights = sorted((name, term.weight) for name, term in options.all_terms.items())
     plain = [getattr(options, name) for name in _PLAIN_OPTIONS]
     return {
         KEY: digest(seed),
@@ -88,7 +89,7 @@ def _code_digest(job: Job) -> str:
         return setup.update(loop.start(setup, params).state, train), measured
 
     train, validation = (
-        {name: Batch(rows[name].shapes.of_batch(layout[name].width)) for name in rows}
+        {name: Batch(rows[name].table.batch_shapes(layout[name].width)) for name in rows}
         for rows, layout in [
             (job.split.train, job.layout.train),
             (job.split.validation, job.layout.validation),

@@ -9,14 +9,17 @@ import numpy as np
 from jax import Array
 
 from jmlp import checks, host
+from jmlp.data.tables import checked_tables
 from jmlp.description import Params
 from jmlp.ensembles import AnyModel
-from jmlp.randomness import seed_of
-from jmlp.runtime import format1, jobs, placement, trials
+from jmlp.randomness import Seed, seed_of
+from jmlp.runtime import format1, placement, planning, trials
 from jmlp.runtime.checkpoint import Checkpoint
 from jmlp.runtime.fingerprint import fingerprint
 from jmlp.runtime.run import Callback, Run
 from jmlp.runtime.scheduler import Scheduler
+from jmlp.training import splits
+from jmlp.training.jobs import Job
 from jmlp.training.objective import Loss, Term
 from jmlp.training.optimizers import Optimizer, Schedule
 from jmlp.training.options import Options
@@ -51,10 +54,15 @@ def fit(
     checkpoint: str | os.PathLike[str] | None = None,
     devices: Sequence[jax.Device] | None = None,
 ) -> Result:
-    """Trains `model` on `x`, `(rows, features)`, and `y`, both in the user's units.
+    """Trains `model` on `x`, `(rows, features)`, and `y`, both in your units.
+
+    It checks and scales the data, and minimizes the head's mean loss plus any terms and penalty.
 
     Args:
         key: Decides the initial params, the validation split, the order of rows and dropout.
+        model: A model or an ensemble.
+        x: The inputs: an array, a memory map or a data frame. None if there are only terms.
+        y: The targets, with one row for each of `x`.
         epochs: Passes over the training rows. By default up to about 3,000 steps, in 10 to 1,000
             epochs. Without `validation`, trial runs then choose the length and `l2`.
         batch_size: Rows in a step. By default 32 to 128, or all for lbfgs, bfgs and lm.
@@ -65,7 +73,7 @@ def fit(
         schedule: `"cosine"` (after a short warm-up), `"constant"`, or a function from the step
             to the rate, such as an optax schedule.
         l2: Adds `l2 * sum(w**2)` over the weight matrices. By default 0, unless trial runs
-            choose it.
+            or lm choose it.
         sample_weight: A number for each row, or for each target. A target of weight 0 may be NaN.
         standardize: Learns `params["scaling"]` from the training rows, unless `params` is given.
         shuffle: Takes the rows in a new order each epoch.
@@ -77,7 +85,7 @@ def fit(
         target_loss: Stops once `history["loss"]` is no higher.
         params: Starts from exactly these, with their scaling or lack of one.
         loss: Your own `loss(params, model, x, y, *, key) -> scalar`; `y` may then be None. Use
-            `predict` in it for the user's units, since `forward` is on the scaled targets.
+            `predict` in it for your units, since `forward` is on the scaled targets.
             It may return `(value, {"name": number})`, and `y` may be any pytree of rows.
         terms: Named `Term`s, which are added to the loss. `x` and `y` may then be None.
         freeze: Names of params that stay as they are, such as `"layers.0"` or `"extra.rate"`.
@@ -90,26 +98,46 @@ def fit(
         A `Result`. Its history is on the scaled targets and leaves out `l2`.
 
     Raises:
+        ValueError: The data holds a bad value, or the options do not suit each other.
+        TypeError: An argument has the wrong type, or `fit` is called under `jit`, `vmap` or `grad`.
         Diverged: The loss stopped being finite. It carries the last good `.result`.
         Interrupted: On Ctrl-C. It carries `.result` too, as does any other error that ends
             the run, such as the callback's or that of a full disk.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> x, key = np.linspace(0, 1, 30)[:, None], jax.random.key(0)
+        >>> model = jmlp.mlp(1, [], jmlp.heads.Mean())
+        >>> result = jmlp.fit(key, model, x, 3 * x + 1, epochs=500)
+        >>> round(float(jmlp.predict(result.params, model, [2.0])), 1)
+        7.0
+
+    References:
+        Kingma and Ba (2015), Adam: A Method for Stochastic Optimization.
+        Transtrum and Sethna (2012), Improvements to the Levenberg-Marquardt algorithm for
+        nonlinear least-squares minimization.
     """
     arguments = locals()
     given = {name: arguments[name] for name in Options.__dataclass_fields__}
     host.refuse_forked()
-    jobs.refuse_tracers("fit", key, model, x, y, *given.values())
+    planning.refuse_tracers("fit", key, model, x, y, *given.values())
     seed, options = np.asarray(seed_of(key)), Options(**given).checked(model, x, y)
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of the result so far, got {callback!r}.")
     progress = None if progress is None else checks.flag("progress", progress)
-    tables = jobs.read_tables(model, x, y, options)
+    tables = checked_tables(model.member, x, y, options)
     scheduler = Scheduler(
         placement.choose(model.member_axes[0] if model.member_axes else 1, devices)
     )
 
-    def make_jobs(held_out: Any = None) -> list[jobs.Job]:
-        splits = jobs.member_splits(seed, model, tables, options, held_out)
-        return jobs.make_jobs(seed, model, options, splits, tables.columns, scheduler.placement)
+    def make_jobs(held_out: Any = None) -> list[Job]:
+        def split_for(seed: Seed, member: int) -> splits.Split:
+            rows = None if held_out is None else held_out[member]
+            return splits.split_rows(seed, tables, options.share, held_out=rows)
+
+        return planning.make_jobs(
+            seed, model, options, split_for, tables.columns, scheduler.placement
+        )
 
     planned = make_jobs()
     if checkpoint is None:

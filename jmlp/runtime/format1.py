@@ -15,10 +15,11 @@ from jmlp.randomness import Seed, Stream, generator, member_seed
 from jmlp.runtime import fingerprint
 from jmlp.runtime.checkpoint import Saved
 from jmlp.runtime.fingerprint import digest
-from jmlp.runtime.jobs import Job, Tables
 from jmlp.storage import specs
 from jmlp.training import splits
+from jmlp.training.arrays import Tables
 from jmlp.training.batches import DATA
+from jmlp.training.jobs import Job
 from jmlp.training.options import Options, default_batch_size
 
 _METRICS = ("loss", "accuracy", "val_loss", "val_accuracy")
@@ -30,7 +31,7 @@ def held_out_rows(seed: Seed, model: AnyModel, tables: Tables, options: Options)
     if options.share is None or DATA not in tables.train:
         return None
     table = tables.train[DATA]
-    labels = splits.stratifying_labels(model.head, table.targets)
+    labels = splits.stratifying_labels(table)
     seeds = (
         [member_seed(seed, i) for i in range(model.member_axes[0])] if options.bagging else [seed]
     )
@@ -67,7 +68,7 @@ def identity(
     target = dtype(-np.inf if options.target_loss is None else options.target_loss)
     rate, steps, *_ = setup.hyperparameters
     numbers = rate, setup.objective.l2, steps, setup.limits.epochs, setup.limits.patience, target
-    new_features = [*(options.terms or {}), *options.freeze]
+    new_features = [*options.all_terms, *options.freeze]
     given = [each.params for each in jobs if "head" in each.params]
     found = {
         fingerprint.KEY: digest(setup.seed),

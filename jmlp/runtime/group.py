@@ -11,11 +11,11 @@ from jmlp import checks, compiler
 from jmlp.checks import HostArray
 from jmlp.programs import Program, Static
 from jmlp.randomness import is_key
-from jmlp.runtime import placement
+from jmlp.runtime import costs, placement
 from jmlp.runtime.feed import Feed
-from jmlp.runtime.jobs import Job, Progress, stack, unstack
 from jmlp.runtime.streaming import Loader
 from jmlp.training import loop
+from jmlp.training.jobs import Job, Progress, unstack
 from jmlp.training.loop import TrainState
 from jmlp.training.stopping import Status
 
@@ -24,8 +24,6 @@ TURN_FLOPS = 1.2e11
 _TURN_SECONDS = 0.2
 _TURN_EPOCHS = 1024
 _TURN_ROWS = 2**18  # whose order is worked out at once, and should stay in cache
-_STEP_FLOPS = 4e6  # the fixed cost of a step
-_UNKNOWN_COST = 10  # times the usual, for a user's objective and again for a line search
 
 Programs = dict[Any, Program]
 
@@ -50,14 +48,10 @@ class Group:
         self.setup = self._together([each.setup for each in jobs])
         self.options: compiler.Options = ()
         if not self.placement.vmapped and self.placement.mesh is None:
-            self.options = compiler.for_training(job.size * job.batch_rows)
+            self.options = compiler.for_training(costs.parameters(job) * costs.batch_rows(job))
 
-        step_flops = 6 * job.size * (job.batch_rows + 8) + _STEP_FLOPS
-        step_flops *= _UNKNOWN_COST ** (setup.objective.is_open + setup.full_batch)
-        if setup.optimizer == "lm":
-            step_flops += 4 * job.size * job.batch_rows * min(job.size, job.batch_rows)
-        steps = max(1, int(TURN_FLOPS / step_flops))
-        self.feed = Feed(jobs, loader, min(steps, max(1, _TURN_ROWS // job.batch_rows)))
+        steps = max(1, int(TURN_FLOPS / costs.step_flops(job)))
+        self.feed = Feed(jobs, loader, min(steps, max(1, _TURN_ROWS // costs.batch_rows(job))))
         self.most_epochs = min(max(1, steps // self.steps_per_epoch), _TURN_EPOCHS)
         # A user's objective may cost anything, so start gently and let the clock set the pace.
         self.pace = 1 if setup.objective.is_open else self.most_epochs
@@ -150,7 +144,9 @@ class Group:
         self.history[job, epoch:stop] = rows
 
     def _together(self, trees: Sequence[Any]) -> Any:
-        return self.placement.hand_over(stack(trees) if len(trees) > 1 else trees[0])
+        if len(trees) > 1:
+            trees = [jax.tree.map(lambda *leaves: checks.namespace(*leaves).stack(leaves), *trees)]
+        return self.placement.hand_over(trees[0])
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """`function(setup, *arguments)` for all the jobs."""

@@ -1,6 +1,5 @@
 """Where the loop runs: a network per core, a vmapped group, or across devices."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -81,7 +80,7 @@ def over_jobs(function: Callable[..., Any], sharding: NamedSharding | None) -> C
     @functools.wraps(function)
     def vmapped(setup: Any, state: Any, *shared: Any) -> Any:
         data, rest = shared[:1], shared[1:]
-        own = setup, state, [indexes(each) for each in data]
+        own = setup, state, [_indexes(each) for each in data]
         if sharding is not None:
             own = jax.lax.with_sharding_constraint(own, sharding)
         return jax.vmap(
@@ -93,16 +92,16 @@ def over_jobs(function: Callable[..., Any], sharding: NamedSharding | None) -> C
     return vmapped
 
 
-def indexes(data: Data) -> Any:
+def _indexes(data: Data) -> Any:
     """The part of the data that differs between the jobs of a group."""
-    return [
-        {name: each.index for name, each in side.items()} for side in (data.train, data.validation)
-    ]
+    sides = data.train, data.validation
+    return [{name: each.index for name, each in side.items()} for side in sides]
 
 
-def _with_indexes(data: Data, rows: Any) -> Data:
+def _with_indexes(data: Data, indexes: Any) -> Data:
+    sides = data.train, data.validation
     train, validation = (
-        {name: dataclasses.replace(each, index=own[name]) for name, each in side.items()}
-        for side, own in zip((data.train, data.validation), rows, strict=True)
+        {name: (each.arrays, own[name]) for name, each in side.items()}
+        for side, own in zip(sides, indexes, strict=True)
     )
-    return dataclasses.replace(data, train=train, validation=validation)
+    return data.filled(train, validation, lambda pair: pair)

@@ -10,9 +10,9 @@ import numpy as np
 
 from jmlp.ensembles import AnyModel
 from jmlp.runtime.checkpoint import CallbackState, Checkpoint
-from jmlp.runtime.jobs import Job
 from jmlp.runtime.progress import bar
 from jmlp.runtime.scheduler import Scheduler, results
+from jmlp.training.jobs import Job
 from jmlp.training.result import Diverged, Interrupted, Result, gather
 from jmlp.training.stopping import Status
 

@@ -1,6 +1,7 @@
 """Trains any number of jobs: puts them in groups, and gives the groups their turns."""
 
 import collections
+import dataclasses
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
@@ -8,16 +9,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jmlp import checks, column_names, host, memory
-from jmlp.data.parts import take
+from jmlp import host, memory
+from jmlp.runtime import costs
 from jmlp.runtime.group import Group, Programs, batch_of
-from jmlp.runtime.jobs import Job
 from jmlp.runtime.placement import Placement
 from jmlp.runtime.streaming import Loader, is_resident
-from jmlp.training import tuning
-from jmlp.training.batches import DATA
+from jmlp.training.jobs import Job
 from jmlp.training.result import Result
-from jmlp.training.stopping import Status, Stopping
+from jmlp.training.stopping import Status
 
 _MEMORY_SHARE = 0.5
 
@@ -31,7 +30,7 @@ class Scheduler:
 
     def room_for(self, job: Job) -> int:
         """How many such jobs fit in memory at once."""
-        fitting = _MEMORY_SHARE * memory.capacity(self.placement.devices) / job.footprint
+        fitting = _MEMORY_SHARE * memory.capacity(self.placement.devices) / costs.footprint(job)
         return int(np.clip(fitting, 1, 1024))
 
     def groups(self, jobs: Sequence[Job]) -> list[Group]:
@@ -80,31 +79,16 @@ class Scheduler:
 
 def results(groups: Sequence[Group], unfinished: Status = Status.RUNNING) -> dict[Job, Result]:
     """Each job's result so far, on the host. Those that still run get the status `unfinished`."""
-    return {
-        job: result_of(job, stopping, l2, history, unfinished)
-        for group in groups
-        for job, (stopping, l2), history in group.fetch(
-            lambda run, setup=group.setup: (run.stopping, setup.l2_of(run.state))  # type: ignore[misc]
-        )
-    }
-
-
-def result_of(job: Job, stopping: Stopping, l2: Any, history: Any, unfinished: Status) -> Result:
-    """A job's result, from its state on the host."""
-    params, model = stopping.best_params, job.setup.objective.model
-    if job.choice is not None and tuning.recalibrates(job.setup):
-        x = job.split.train[DATA].table.arrays.x
-        rows = job.split.train[DATA].at(tuning.sample_rows(len(job.split.train[DATA])))
-        x = take(x, rows).astype(checks.float_dtype())
-        params = jax.device_get(tuning.recalibrated(params, model, x, *job.choice[2:]))
-    return Result(
-        params | column_names.entry(job.columns),
-        dict(zip(job.setup.history_names, history.T, strict=True)),
-        int(stopping.best_epoch),
-        int(stopping.status or unfinished),
-        float(l2),
-        job.split.held_out,
-    )
+    found = {}
+    for group in groups:
+        fetched = group.fetch(lambda run, g=group: (run.stopping, g.setup.l2_of(run.state)))  # type: ignore[misc]
+        for job, (stopping, l2), history in fetched:
+            result = job.result(stopping, float(l2), history)
+            status = int(stopping.status or unfinished)
+            found[job] = dataclasses.replace(
+                result, best_epoch=int(result.best_epoch), status=status
+            )
+    return found
 
 
 def _signature(job: Job) -> Any:

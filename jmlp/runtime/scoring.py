@@ -8,7 +8,6 @@ from jax import Array
 
 from jmlp import functional, weights
 from jmlp.chunks import by_rows
-from jmlp.data.rows import Rows
 from jmlp.description import Params
 from jmlp.ensembles import AnyModel
 from jmlp.heads import Head
@@ -16,6 +15,7 @@ from jmlp.params import network
 from jmlp.programs import ModelFunction, Program
 from jmlp.training.batches import DATA, Batch, Examples
 from jmlp.training.objective import Objective
+from jmlp.training.rows import Rows
 
 
 def in_user_units(head: Head) -> bool:
@@ -61,5 +61,5 @@ def held_out_loss(
 
         return jax.vmap(own)(params).mean() if model.member_axes else own(params)
 
-    arrays = jax.tree.map(lambda a, like: a.astype(like.dtype), arrays, rows.shapes.of_batch(1))
+    arrays = jax.tree.map(lambda a, like: a.astype(like.dtype), arrays, rows.table.batch_shapes(1))
     return float(Program(mean, own_code=True)(params, objective, arrays))

@@ -13,11 +13,10 @@ import numpy as np
 from jmlp import host
 from jmlp.checks import HostArray
 from jmlp.data.parts import each_part
-from jmlp.data.rows import Rows
-from jmlp.data.table import Table
 from jmlp.randomness import Stream, generator
 from jmlp.runtime.placement import Placement
 from jmlp.training.batches import Examples, next_power_of_two
+from jmlp.training.rows import Rows, Table
 
 # In cells, not bytes, so that neither the data's type nor where it lies changes the result.
 RESIDENT_CELLS = 2**26
@@ -28,7 +27,8 @@ _BLOCKS = 1024  # mixed in each chunk
 
 
 def _cells(rows: int, table: Table) -> int:
-    return rows * max(_LEAST_ROW_CELLS, table.row_cells)
+    leaves = jax.tree.leaves(table.arrays._replace(weight=None))
+    return rows * max(_LEAST_ROW_CELLS, sum(leaf[0].size for leaf in leaves))
 
 
 def is_resident(table: Table) -> bool:

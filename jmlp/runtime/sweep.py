@@ -12,17 +12,19 @@ import numpy as np
 from jax import Array
 
 from jmlp import checks, host
-from jmlp.data.rows import Rows
+from jmlp.data.tables import checked_tables
 from jmlp.ensembles import AnyModel
 from jmlp.randomness import Seed, Stream, branch, seed_of
-from jmlp.runtime import jobs, placement, scoring, trials
-from jmlp.runtime.jobs import Job, Split
+from jmlp.runtime import placement, planning, scoring, trials
 from jmlp.runtime.progress import bar
 from jmlp.runtime.scheduler import Scheduler, results
 from jmlp.training import splits
 from jmlp.training.batches import DATA
+from jmlp.training.jobs import Job
 from jmlp.training.options import Options
 from jmlp.training.result import Result, gather
+from jmlp.training.rows import Rows
+from jmlp.training.splits import Split
 
 _KEYS = dict.fromkeys(
     name for name in ("model", *Options.__dataclass_fields__) if name != "bagging"
@@ -41,6 +43,14 @@ class Study:
         ranking: A dict for each setting, best first, with the mean `"score"` of its runs and their
             deviation `"score_std"`.
         best: The best setting's options; None if each had a run that diverged.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> x, key = np.linspace(0, 1, 30)[:, None], jax.random.key(0)
+        >>> model = jmlp.mlp(1, [], jmlp.heads.Mean())
+        >>> study = jmlp.sweep(key, model, x, 3 * x, {"l2": [0.0, 10.0]}, folds=2, epochs=500)
+        >>> [(row["l2"], row["fold"]) for row in study.table]
+        [(0.0, 0), (0.0, 1), (10.0, 0), (10.0, 1)]
     """
 
     table: list[dict[str, Any]]
@@ -55,6 +65,9 @@ class _Fold(NamedTuple):
     split: Split
     scored: dict[str, Rows]
     columns: Any
+
+    def split_for(self, seed: Seed, member: int) -> Split:
+        return self.split
 
 
 class _Run(NamedTuple):
@@ -80,19 +93,39 @@ def sweep(
     devices: Sequence[jax.Device] | None = None,
     **options: Any,
 ) -> Study:
-    """Trains every combination in `grid`, and ranks them by held-out loss in the user's units.
+    """Trains every combination in `grid`, and ranks them by held-out loss in your units.
 
     Args:
+        key: Decides the folds, and each run as it does in `fit`.
+        model: A model or an ensemble, unless the grid lists them.
+        x: The inputs, as for `fit`.
+        y: The targets.
         grid: Lists of values for `fit`'s options, or for `"model"`.
         folds: For cross-validation; 5 unless `validation` is given, whose rows are then scored.
             Beside folds, `validation` and `patience` draw on each fold's training rows.
         seeds: How many times to repeat each run, or the seeds' numbers. Seed 0 is `fit(key, ...)`.
         score: `score(params, model, x, y)` on the held-out rows, lower being better. A grid that
             mixes heads or losses needs it.
-        **options: `fit`'s options for all runs, except `callback` and `checkpoint`.
+        progress: Shows a bar. By default only on long sweeps in a terminal or notebook.
+        devices: Splits the runs over these JAX devices.
+        **options: `fit`'s options for all runs, except `bagging`, `callback` and `checkpoint`.
+
+    Returns:
+        A `Study`. A run that diverges is recorded there, and does not end the sweep.
+
+    Raises:
+        ValueError: The grid names an unknown option, or its losses cannot be compared.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> x, key = np.linspace(0, 1, 30)[:, None], jax.random.key(0)
+        >>> model = jmlp.mlp(1, [], jmlp.heads.Mean())
+        >>> study = jmlp.sweep(key, model, x, 3 * x, {"l2": [0.0, 10.0]}, folds=2, epochs=500)
+        >>> study.best
+        {'l2': 0.0}
     """
     host.refuse_forked()
-    jobs.refuse_tracers("sweep", key, model, x, y, *options.values())
+    planning.refuse_tracers("sweep", key, model, x, y, *options.values())
     seed, settings = np.asarray(seed_of(key)), _settings(grid, options)
     calls = [_checked({"model": model, **options, **setting}, x, y) for setting in settings]
     if score is None:
@@ -110,8 +143,8 @@ def sweep(
     for setting, (model, chosen) in zip(settings, calls, strict=True):
         for fold, number in itertools.product(data.of(model, chosen), numbers):
             own = branch(branch(seed, Stream.REPEATS), number) if number else seed
-            members = jobs.make_jobs(
-                own, model, chosen, [fold.split], fold.columns, scheduler.placement
+            members = planning.make_jobs(
+                own, model, chosen, fold.split_for, fold.columns, scheduler.placement
             )
             label = setting | {"fold": fold.number, "seed": number}
             runs.append(
@@ -156,7 +189,7 @@ def _check_comparable(calls: list[tuple[AnyModel, Options]], has_data: bool) -> 
     def measure(model: AnyModel, options: Options) -> Any:
         per_target = np.shape(options.sample_weight)[1:] not in ((), (1,))
         unitless = options.loss is None and scoring.in_user_units(model.head) and not per_target
-        terms = {name: (term.function, term.weight) for name, term in (options.terms or {}).items()}
+        terms = {name: (term.function, term.weight) for name, term in options.all_terms.items()}
         return model.head, options.loss, unitless or options.standardize, not has_data and terms
 
     if any(measure(*call) != measure(*calls[0]) for call in calls):
@@ -176,7 +209,7 @@ class _Folds:
 
     def of(self, model: AnyModel, options: Options) -> list[_Fold]:
         """The folds for one setting."""
-        arrays = [options.sample_weight, options.validation, *(options.terms or {}).values()]
+        arrays = [options.sample_weight, options.validation, *options.all_terms.values()]
         columns = (options.params or {}).get("columns")
         key = model.features, model.head, options.loss is None, columns, *map(id, arrays)
         if key not in self.known:
@@ -184,20 +217,19 @@ class _Folds:
         return self.known[key]
 
     def _split(self, model: AnyModel, options: Options) -> Iterator[_Fold]:
-        tables = jobs.read_tables(model, self.x, self.y, options)
+        tables = checked_tables(model.member, self.x, self.y, options)
         if self.count is None:
-            split = jobs.split_rows(self.seed, model, tables, options.share)
+            split = splits.split_rows(self.seed, tables, options.share)
             yield _Fold(None, split, split.validation, tables.columns)
             return
-        name = splits.set_to_split({name: len(own) for name, own in tables.train.items()})
+        name = splits.set_to_split(tables)
         table = tables.train[name]
         if self.count > len(table):
             raise ValueError(f"folds={self.count} is more than the {len(table)} rows.")
         if self.order is None or len(self.order) != len(table):
-            labels = splits.stratifying_labels(model.head, table.targets)
-            self.order = splits.random_order(self.seed, len(table), labels)
+            self.order = splits.random_order(self.seed, Rows(table))
         for number, rows in enumerate(map(np.sort, np.array_split(self.order, self.count))):
-            split = jobs.split_rows(self.seed, model, tables, options.share, without=rows)
+            split = splits.split_rows(self.seed, tables, options.share, without=rows)
             scored = {name: Rows(table, rows, complement=False)}
             yield _Fold(
                 number, split, ({} if name == DATA else split.train) | scored, tables.columns

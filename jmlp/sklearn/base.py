@@ -16,8 +16,8 @@ from jmlp import checks, layers
 from jmlp.checks import HostArray
 from jmlp.description import Params
 from jmlp.heads import Head
-from jmlp.runtime.jobs import unstack
 from jmlp.sklearn.encoding import TableEncoder, as_frame
+from jmlp.training.jobs import unstack
 
 _LEAST_TO_SPLIT = 50  # rows
 _MOST_HELD_OUT = 10_000  # rows of each member that calibrate it

@@ -1,72 +1,91 @@
-"""The form of a run's arrays: their structure, shapes and types. No value is checked here."""
+"""From a call's arrays to tables. Their structure and shapes are checked here, but no value."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jmlp import checks, weights
-from jmlp.column_names import ColumnNames, matched_if_alike
+from jmlp import checks, column_names, weights
+from jmlp.column_names import ColumnNames
 from jmlp.model import Model
-from jmlp.training.batches import Examples
+from jmlp.training.batches import DATA, Examples
 from jmlp.training.objective import Term
+from jmlp.training.options import Options
+from jmlp.training.rows import Table
 
 Read = Callable[[str, Any], Any]  # from a name and a user's value to an array
 
 
-def read_examples(
-    read: Read, model: Model, x: Any, y: Any, weight: Any, own_loss: bool, suffix: str = ""
-) -> tuple[Examples, Any]:
-    """The arrays, and `y` as the head's targets. Those are None if the head cannot take it."""
-    x = read(f"x{suffix}", x)
+class Tables(NamedTuple):
+    """All the arrays of a call."""
+
+    train: dict[str, Table]  # the data, and each term
+    validation: Table | None
+    columns: ColumnNames | None
+
+
+def read_tables(read: Read, model: Model, x: Any, y: Any, options: Options) -> Tables:
+    """The data, the terms and any validation pair, with the columns of frames matched by name."""
+    columns = (options.params or {}).get("columns") or column_names.names_of(x)
+    own_loss, train, validation = options.loss is not None, {}, None
+    if x is not None:
+        x = column_names.matched_to(options.params, x)
+        train[DATA] = _examples(read, model, Examples(x, y, options.sample_weight), own_loss, "")
+    train |= {name: _term(read, name, each, columns) for name, each in options.all_terms.items()}
+    if pair := options.validation_pair:
+        x_val = column_names.matched("x_val", pair[0], columns)
+        y_val = column_names.matched_targets(pair[1], y)
+        validation = _examples(read, model, Examples(x_val, y_val), own_loss, "_val")
+    return Tables(train, validation, columns)
+
+
+def _examples(read: Read, model: Model, given: Examples, own_loss: bool, suffix: str) -> Table:
+    x, y, weight, head = read(f"x{suffix}", given.x), given.y, given.weight, model.head
     checks.matrix(f"x{suffix}", x.shape, model.features)
 
     def rows_of(name: str, value: Any) -> Any:
         return _with_rows(name, read(name, value), f"x{suffix}", len(x))
 
     if weight is not None:
-        weight = weights.read(
-            rows_of("sample_weight", weight), x.shape[:1], model.head.target_shape
-        )
+        weight = weights.read(rows_of("sample_weight", weight), x.shape[:1], head.target_shape)
     if not own_loss:
         if y is None or isinstance(y, dict):
             kind = "None" if y is None else "a dict"
             raise TypeError(f"y{suffix} is {kind}, which only a loss of your own can take.")
-        y = model.head.read_targets(rows_of(f"y{suffix}", y), x.shape[:1])
+        y = head.read_targets(rows_of(f"y{suffix}", y), x.shape[:1])
         if weight is not None and y.dtype.kind == "f":
             y = weights.filled(y, weight)
-        return Examples(x, y, weight), y
+        return Table(Examples(x, y, weight), y, head.labels)
     y = jax.tree.map_with_path(
         lambda path, leaf: rows_of(f"y{suffix}{jax.tree_util.keystr(path)}", leaf),
         y,
         is_leaf=lambda node: _is_list_of_rows(node, len(x)),
     )
     try:
-        targets = model.head.read_targets(y, x.shape[:1]) if hasattr(y, "shape") else None
+        targets = head.read_targets(y, x.shape[:1]) if hasattr(y, "shape") else None
     except ValueError:
         targets = None
-    return Examples(x, y, weight), targets
+    return Table(Examples(x, y), targets, head.labels)
 
 
-def read_term(read: Read, name: str, term: Term, columns: ColumnNames | None) -> tuple[Any, ...]:
-    """A term's arrays. A frame of the network's inputs is matched to their `columns`."""
-    names = term_array_names(name, term)
+def _term(read: Read, name: str, term: Term, columns: ColumnNames | None) -> Table:
     arrays = [
-        read(own, matched_if_alike(array, columns))
-        for own, array in zip(names, term.arrays, strict=True)
+        read(term_array_name(name, i), column_names.matched_if_alike(array, columns))
+        for i, array in enumerate(term.arrays)
     ]
     if not arrays[0].ndim or not arrays[0].size:
-        raise ValueError(f"{names[0]} has shape {arrays[0].shape}, but needs one or more rows.")
-    return tuple(
-        _with_rows(own, array, "its first array", len(arrays[0]))
-        for own, array in zip(names, arrays, strict=True)
-    )
+        raise ValueError(
+            f"{term_array_name(name, 0)} has shape {arrays[0].shape}, but needs one or more rows."
+        )
+    for i, array in enumerate(arrays):
+        _with_rows(term_array_name(name, i), array, "its first array", len(arrays[0]))
+    return Table(tuple(arrays))
 
 
-def term_array_names(name: str, term: Term) -> list[str]:
-    """What errors call a term's arrays."""
-    return [f"terms[{name!r}].arrays[{i}]" for i in range(len(term.arrays))]
+def term_array_name(name: str, number: int) -> str:
+    """What errors call one of a term's arrays."""
+    return f"terms[{name!r}].arrays[{number}]"
 
 
 def device_type(array: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -80,6 +81,22 @@ class Data:
     steps_per_epoch: Scalar
     most_steps: int = jax.tree.static()  # in one call of `train_batches`
     sharding: NamedSharding | None = jax.tree.static(default=None)  # of a batch's rows
+
+    def filled(
+        self, train: Mapping[str, Any], validation: Mapping[str, Any], fill: Callable[[Any], Any]
+    ) -> "Data":
+        """With `arrays, index = fill(entry)` for each set's entry."""
+
+        def side(datasets: dict[str, Dataset], entries: Mapping[str, Any]) -> dict[str, Dataset]:
+            return {
+                name: dataclasses.replace(dataset, arrays=arrays, index=index)
+                for name, dataset in datasets.items()
+                for arrays, index in [fill(entries[name])]
+            }
+
+        return dataclasses.replace(
+            self, train=side(self.train, train), validation=side(self.validation, validation)
+        )
 
 
 def next_power_of_two(count: int, least: int = 1) -> int:

@@ -15,7 +15,7 @@ from jmlp.params import combine, learns, weight_mask
 from jmlp.programs import broadcasting
 from jmlp.training import levenberg_marquardt
 from jmlp.training.batches import DATA, Batch, Examples
-from jmlp.training.levenberg_marquardt import Residuals
+from jmlp.training.normal_equations import Residuals
 from jmlp.training.objective import Metrics, Objective
 from jmlp.training.step import State
 
@@ -67,4 +67,6 @@ def _residuals(
     if name == DATA and batch.arrays.weight is not None:
         shares *= batch.arrays.weight.reshape(width, -1)
     weight = objective.term_weights.get(name, 1.0)
-    return Residuals(function, batch.arrays, shares / shares.sum(), batch.rows, weight)
+    # Rounding in the residuals limits the step. But a user's code gets the type that it expects.
+    dtype = np.float64 if name == DATA and not model.has_own_code else point.dtype
+    return Residuals(function, batch.arrays, shares / shares.sum(), batch.rows, weight, dtype)

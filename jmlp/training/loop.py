@@ -33,16 +33,11 @@ class Setup:
     optimizer: str | Optimizer = jax.tree.static()
     schedule: str | Schedule = jax.tree.static()
     freeze: tuple[str, ...] = jax.tree.static()
+    has_own_code: bool = jax.tree.static()  # whether the run calls any function of the user's
     full_batch: bool = jax.tree.static()
     chooses_l2: bool = jax.tree.static()  # whether the optimizer does, as it goes
     metrics: tuple[str, ...] = jax.tree.static()  # of training
     val_metrics: tuple[str, ...] = jax.tree.static()
-
-    @property
-    def has_own_code(self) -> bool:
-        """Whether the run calls any function of the user's."""
-        named = isinstance(self.optimizer, str) and isinstance(self.schedule, str)
-        return self.objective.is_open or self.objective.model.has_own_code or not named
 
     @property
     def history_names(self) -> list[str]:

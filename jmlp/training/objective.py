@@ -29,6 +29,26 @@ class Term:
         function: The residual or residuals of one row. It may use `params["extra"]`.
         *arrays: They share a leading axis, and `function` gets one row of each.
         weight: A number of at least 0.
+
+    Raises:
+        TypeError: `function` is not callable.
+        ValueError: There is no array, or the weight is negative.
+
+    Examples:
+        A line through the origin whose slope is 2:
+
+        >>> import jax, jmlp, numpy as np
+        >>> x, key = np.linspace(0, 1, 30)[:, None], jax.random.key(0)
+        >>> model = jmlp.mlp(1, [], jmlp.heads.Mean())
+        >>> def slope(params, point):
+        ...     return jax.grad(jmlp.predict, argnums=2)(params, model, point) - 2
+        >>> terms = {"slope": jmlp.Term(slope, x)}
+        >>> result = jmlp.fit(key, model, [[0.0]], [0.0], terms=terms, optimizer="lm")
+        >>> round(float(jmlp.predict(result.params, model, [4.0])), 2)
+        8.0
+
+    References:
+        Raissi, Perdikaris and Karniadakis (2019), Physics-informed neural networks.
     """
 
     def __init__(self, function: Residual, *arrays: Any, weight: ArrayLike = 1.0) -> None:

@@ -37,12 +37,21 @@ class Hyperparameters(NamedTuple):
 Builder = Callable[[Hyperparameters], Optimizer]
 
 
+class Curvature(NamedTuple):
+    """The default length and the limit of an optimizer that holds a matrix of the params."""
+
+    steps: int
+    steps_with_terms: int
+    most_parameters: int
+
+
 class NamedOptimizer(NamedTuple):
     """How to build an optimizer for one step, and its default rate."""
 
     build: Builder
     rate: float | None  # None if it finds its own steps, for which it needs the full batch
     rate_by_size: bool = False
+    curvature: Curvature | None = None
 
     def default_rate(self, model: Model) -> float:
         """Adam moves every weight by about its rate, which adds up to more in a larger network."""
@@ -114,9 +123,15 @@ OPTIMIZERS = {
     "nadam": NamedOptimizer(functools.partial(_adam, nesterov=True), 0.005, rate_by_size=True),
     "adamw": NamedOptimizer(functools.partial(_adam, weight_decay=0.1), 0.005, rate_by_size=True),
     "lbfgs": NamedOptimizer(lambda _: optax.lbfgs(), None),
-    "bfgs": NamedOptimizer(lambda _: bfgs.bfgs(), None),
+    "bfgs": NamedOptimizer(
+        lambda _: bfgs.bfgs(), None, curvature=Curvature(2000, 5000, bfgs.MOST_PARAMETERS)
+    ),
     # Its step needs the residuals and not a gradient, so `least_squares.update` takes it.
-    "lm": NamedOptimizer(lambda _: optax.identity()._replace(init=levenberg_marquardt.init), None),
+    "lm": NamedOptimizer(
+        lambda _: optax.identity()._replace(init=levenberg_marquardt.init),
+        None,
+        curvature=Curvature(100, 200, levenberg_marquardt.MOST_PARAMETERS),
+    ),
 }
 
 

@@ -14,13 +14,13 @@ from jmlp.ensembles import AnyModel
 from jmlp.heads import Mean
 from jmlp.model import Model, count, param_shapes
 from jmlp.params import check_model, check_params, for_members, is_under, learns, named_leaves
-from jmlp.training import bfgs, levenberg_marquardt, optimizers
+from jmlp.training import optimizers
 from jmlp.training.objective import Loss, Term, check_names
 from jmlp.training.optimizers import Optimizer, Schedule
 from jmlp.training.step import check_trainable, refuse_weights
 
 _DEFAULT_STEPS, LEAST_EPOCHS, _MOST_EPOCHS = 3000, 10, 1000
-_DEFAULT_ITERATIONS = {"lm": (200, 400), "bfgs": (2000, 5000)}  # without terms, and with
+_TRACED = "learning_rate", "l2", "target_loss", "params", "terms", "sample_weight"
 
 
 def default_batch_size(rows: int) -> int:
@@ -28,6 +28,7 @@ def default_batch_size(rows: int) -> int:
     return min(max(2 ** round(math.log2(rows / 32)), 32), 128)
 
 
+@jax.tree_util.register_pytree_node_class
 @dataclasses.dataclass(frozen=True, eq=False)
 class Options:
     """`fit` describes each."""
@@ -49,6 +50,27 @@ class Options:
     loss: Loss | None = None
     terms: Mapping[str, Term] | None = None
     freeze: Sequence[str] = ()
+
+    def tree_flatten(self) -> tuple[Any, Any]:
+        settings = vars(self).copy()
+        return [{name: settings.pop(name) for name in _TRACED}], tuple(settings.items())
+
+    @classmethod
+    def tree_unflatten(cls, settings: Any, traced: Any) -> "Options":
+        return cls(**dict(settings), **traced[0])
+
+    @property
+    def all_terms(self) -> Mapping[str, Term]:
+        return self.terms or {}
+
+    @property
+    def named_optimizer(self) -> optimizers.NamedOptimizer | None:
+        return optimizers.OPTIMIZERS[self.optimizer] if isinstance(self.optimizer, str) else None
+
+    @property
+    def has_own_code(self) -> bool:
+        """Whether they hold a function of the user's."""
+        return callable(self.schedule) or not (self.named_optimizer and self.only_targets)
 
     @property
     def share(self) -> float | None:
@@ -73,8 +95,8 @@ class Options:
 
     def epochs_for(self, steps_per_epoch: int) -> int:
         """The length of the run, before any trials shorten it."""
-        if self.epochs is None and self.optimizer in _DEFAULT_ITERATIONS:
-            return _DEFAULT_ITERATIONS[self.optimizer][bool(self.terms)]
+        if self.epochs is None and (named := self.named_optimizer) and named.curvature:
+            return named.curvature.steps_with_terms if self.terms else named.curvature.steps
         return self.epochs or min(
             max(_DEFAULT_STEPS // steps_per_epoch, LEAST_EPOCHS), _MOST_EPOCHS
         )
@@ -83,8 +105,7 @@ class Options:
         """The peak learning rate."""
         if self.learning_rate is not None:
             return self.learning_rate
-        named = isinstance(self.optimizer, str)
-        return optimizers.OPTIMIZERS[self.optimizer].default_rate(model) if named else 1.0
+        return self.named_optimizer.default_rate(model) if self.named_optimizer else 1.0
 
     def checked(self, model: AnyModel, x: Any, y: Any) -> "Options":
         """The options in their plain forms, if they suit each other, the model and the data."""
@@ -94,7 +115,7 @@ class Options:
         self._check_objective(x, y)
         if self.patience is not None and self.validation is None:
             raise ValueError("patience needs validation rows. Pass validation=0.1, for example.")
-        plain: dict[str, Any] = {"terms": dict(self.terms or {})}
+        plain: dict[str, Any] = {"terms": dict(self.all_terms)}
         for name in "standardize", "shuffle", "bagging":
             plain[name] = checks.flag(name, getattr(self, name))
         for name in "epochs", "batch_size", "patience":
@@ -130,10 +151,9 @@ class Options:
         self, model: AnyModel, params: Params | None, freeze: Sequence[str], has_data: bool
     ) -> None:
         """Checks what the optimizers that hold a matrix of the params need."""
-        if self.optimizer not in ("lm", "bfgs"):
+        if not (curvature := self.named_optimizer and self.named_optimizer.curvature):
             return
         shapes = scaling.split(params or param_shapes(model))[0]
-        module: Any = bfgs
         if self.optimizer == "lm":
             if self.loss is not None or (has_data and type(model.head) is not Mean):
                 raise ValueError(
@@ -142,11 +162,11 @@ class Options:
                 )
             free = learns(shapes, model, freeze)
             shapes = jax.tree.map(lambda leaf, learn: leaf if learn else None, shapes, free)
-            module = levenberg_marquardt
-        if (size := count(shapes) // math.prod(model.member_axes)) > module.MOST_PARAMETERS:
+        if (size := count(shapes) // math.prod(model.member_axes)) > curvature.most_parameters:
             raise ValueError(
-                f'optimizer="{self.optimizer}" takes up to {module.MOST_PARAMETERS:,} parameters, '
-                f'and this network has {size:,}. Make it smaller, or use "lbfgs" or "adam".'
+                f'optimizer="{self.optimizer}" takes up to {curvature.most_parameters:,} '
+                f'parameters, and this network has {size:,}. Make it smaller, or use "lbfgs" or '
+                '"adam".'
             )
 
     def _check_objective(self, x: Any, y: Any) -> None:

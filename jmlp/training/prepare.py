@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-import jax
 import numpy as np
 
 from jmlp import checks, scaling
@@ -12,10 +11,12 @@ from jmlp.model import Model, param_shapes
 from jmlp.programs import Static
 from jmlp.randomness import Seed
 from jmlp.training import batches, optimizers, own_code
-from jmlp.training.batches import DATA, Data, Dataset, Examples
+from jmlp.training.batches import DATA, Data, Dataset
 from jmlp.training.loop import Setup
 from jmlp.training.objective import Objective
 from jmlp.training.options import Options, default_batch_size
+from jmlp.training.rows import Rows
+from jmlp.training.splits import Split
 from jmlp.training.stopping import Limits
 
 MOST_STEPS = 2**31 - 1  # the step counter is an int32
@@ -23,58 +24,28 @@ _VALIDATION_CELLS = 2**23  # activations of one layer in a batch of validation r
 _VALIDATION_BATCH = 128, 1024  # least and most rows, where their number is traced
 
 
-@dataclasses.dataclass(frozen=True)
-class Shapes:
-    """What `prepare` needs to know of a set of rows."""
-
-    count: int
-    arrays: Any  # any pytree whose leaves have the rows' dtype and, after the first axis, shape
-    has_targets: bool = False  # whether y suits the head
-
-    def of_batch(self, rows: int) -> Any:
-        def shape(leaf: Any) -> Any:
-            return jax.ShapeDtypeStruct((rows, *leaf.shape[1:]), leaf.dtype)
-
-        arrays = jax.tree.map(shape, self.arrays)
-        if isinstance(arrays, Examples):
-            return arrays._replace(x=arrays.x.update(dtype=checks.float_dtype()))
-        return arrays
-
-
 def prepare(
-    seed: Seed,
-    model: Model,
-    options: Options,
-    params: Params,
-    train: dict[str, Shapes],
-    validation: dict[str, Shapes],
-    *,
-    counted: bool,
+    seed: Seed, model: Model, options: Options, params: Params, split: Split, *, counted: bool
 ) -> tuple[Setup, Data]:
     """`params` are those given, or else only the scaling. `counted` gives loops a fixed length."""
-    terms = options.terms or {}
-    sets = [*train.items(), *validation.items()]
+    terms, (train, validation, _) = options.all_terms, split
+    examples = [side[DATA].table for side in (train, validation) if DATA in side]
     objective = Objective(
         model,
         _float(0.0 if options.l2 is None else options.l2),
         {name: _float(term.weight) for name, term in terms.items()},
         tuple((name, term.function) for name, term in terms.items()),
         options.loss,
-        model.head.labels and all(each.has_targets for name, each in sets if name == DATA),
+        model.head.labels and all(table.targets is not None for table in examples),
         scaling.may_compress(params),
     )
     shapes = param_shapes(model) | params
     full_batch = optimizers.needs_full_batch(options.optimizer, shapes)
-    data = _data(model, options, train, validation, full_batch, counted)
+    data = _data(model, options, split, full_batch, counted)
     for name in terms:
-        own_code.check_term(objective, shapes, name, train[name].arrays)
-    metrics, val_metrics = (
-        _metrics(objective, shapes, sets, datasets, keyed)
-        for sets, datasets, keyed in (
-            (train, data.train, True),
-            (validation, data.validation, False),
-        )
-    )
+        own_code.check_term(objective, shapes, name, train[name].table.batch_shapes(1))
+    metrics = _metrics(objective, shapes, train, data.train, keyed=True)
+    val_metrics = _metrics(objective, shapes, validation, data.validation, keyed=False)
     if full_batch:
         _refuse_a_changing_objective(objective, shapes, train, data)
 
@@ -98,6 +69,7 @@ def prepare(
         options.optimizer,
         options.schedule,
         tuple(options.freeze),
+        options.has_own_code or model.has_own_code,
         full_batch,
         options.optimizer == "lm" and options.l2 is None,
         metrics,
@@ -117,31 +89,24 @@ def _gradient_unit(options: Options, params: Params) -> Any:
     return _float(params["scaling"]["y"]["scale"].max().clip(1e-9, 1) ** 2)
 
 
-def _data(
-    model: Model,
-    options: Options,
-    train: dict[str, Shapes],
-    validation: dict[str, Shapes],
-    full_batch: bool,
-    counted: bool,
-) -> Data:
-    longest = max(each.count for each in train.values())
+def _data(model: Model, options: Options, split: Split, full_batch: bool, counted: bool) -> Data:
+    longest = max(map(len, split.train.values()))
     size = options.batch_size or (MOST_STEPS if full_batch else default_batch_size(longest))
     size = min(size, MOST_STEPS)
     steps = -(-longest // size)
     datasets = {}
-    for name, each in train.items():
+    for name, each in split.train.items():
         padded = name != DATA or options.loss is None
         even = options.batch_size is None and padded
-        own = batches.layout(each.count, size, padded=padded, even=even, counted=counted)
+        own = batches.layout(len(each), size, padded=padded, even=even, counted=counted)
         datasets[name] = dataclasses.replace(
             own,
-            shuffle=options.shuffle and each.count > size,
+            shuffle=options.shuffle and len(each) > size,
             short_batch=own.short_batch if own.batches == steps else 0,
         )
     held_out = {
-        name: validation_layout(model, each.count, size, name != DATA or not options.loss, counted)
-        for name, each in validation.items()
+        name: _validation_layout(model, len(each), size, name != DATA or not options.loss, counted)
+        for name, each in split.validation.items()
     }
     if counted:
         return Data(datasets, held_out, Static(steps), steps)
@@ -150,7 +115,7 @@ def _data(
     )
 
 
-def validation_layout(
+def _validation_layout(
     model: Model, count: int, batch_size: int, padded: bool, counted: bool
 ) -> Dataset:
     """A user's loss gets all rows at once if they fit, since it need not be a mean over rows."""
@@ -165,7 +130,7 @@ def validation_layout(
 def _metrics(
     objective: Objective,
     params: Params,
-    sets: dict[str, Shapes],
+    sets: dict[str, Rows],
     datasets: dict[str, Dataset],
     keyed: bool,
 ) -> tuple[str, ...]:
@@ -173,20 +138,20 @@ def _metrics(
     if DATA in sets and objective.accuracy:
         names.insert(0, "accuracy")
     if DATA in sets and objective.loss is not None:
-        rows = sets[DATA].of_batch(datasets[DATA].width)
+        rows = sets[DATA].table.batch_shapes(datasets[DATA].width)
         names += own_code.logged_parts(objective, params, rows, keyed)
     return tuple(names)
 
 
 def _refuse_a_changing_objective(
-    objective: Objective, params: Params, train: dict[str, Shapes], data: Data
+    objective: Objective, params: Params, train: dict[str, Rows], data: Data
 ) -> None:
     if data.steps_per_epoch > 1:
         remedy = "leave out batch_size"
     elif objective.model.random and DATA in train:
         remedy = "remove dropout"
     elif objective.loss is not None and own_code.depends_on_key(
-        objective, params, train[DATA].of_batch(train[DATA].count)
+        objective, params, train[DATA].table.batch_shapes(len(train[DATA]))
     ):
         remedy = "draw the loss's points once, beforehand, and not from its key"
     else:

@@ -29,6 +29,13 @@ class Result:
         status: `stopped` as an integer, which can pass through JAX's transformations.
         l2: The penalty that was used, whether it was given or chosen.
         validation_rows: The numbers of the rows that a `validation` share held out, else None.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> x, key = np.linspace(0, 1, 30)[:, None], jax.random.key(0)
+        >>> model = jmlp.mlp(1, [], jmlp.heads.Mean())
+        >>> jmlp.fit(key, model, x, 3 * x + 1, epochs=500)
+        Result(best_epoch=499, stopped='epochs', history=<loss for 500 epochs>, params=...)
     """
 
     params: Params
@@ -64,11 +71,41 @@ class _CarriesResult(BaseException):
 
 
 class Diverged(_CarriesResult, FloatingPointError):
-    """The training loss or the params stopped being finite. `.result` is the last good one."""
+    """The training loss or the params stopped being finite.
+
+    Attributes:
+        result: The last `Result` whose loss and params were finite.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> x, key = np.linspace(0, 1, 30)[:, None], jax.random.key(0)
+        >>> model = jmlp.mlp(1, [], jmlp.heads.Mean())
+        >>> try:
+        ...     jmlp.fit(key, model, x, x, optimizer="sgd", learning_rate=1e3, epochs=500)
+        ... except jmlp.Diverged as error:
+        ...     print(error.result.stopped)
+        diverged
+    """
 
 
 class Interrupted(_CarriesResult, KeyboardInterrupt):
-    """Ctrl-C stopped `fit`. `.result` covers the epochs that had finished."""
+    """Ctrl-C stopped `fit`.
+
+    Attributes:
+        result: The `Result` of the epochs that had finished; None during trial runs.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> x, key = np.linspace(0, 1, 30)[:, None], jax.random.key(0)
+        >>> model = jmlp.mlp(1, [], jmlp.heads.Mean())
+        >>> def press_ctrl_c(result):
+        ...     raise KeyboardInterrupt
+        >>> try:
+        ...     jmlp.fit(key, model, x, x, epochs=500, callback=press_ctrl_c)
+        ... except jmlp.Interrupted as error:
+        ...     print(len(error.result.history["loss"]))
+        1
+    """
 
 
 def gather(model: AnyModel, members: Sequence[Result]) -> Result:
@@ -91,9 +128,24 @@ def gather(model: AnyModel, members: Sequence[Result]) -> Result:
 
 
 def best_member(result: Result) -> Result:
-    """From an ensemble's result, the member of least validation loss, or else training loss.
+    """Picks an ensemble's member of least validation loss, or else of least training loss.
 
-    It is a result for the single model, and never that of a member that diverged.
+    Args:
+        result: The result of fitting an ensemble.
+
+    Returns:
+        A `Result` for the single model. It is never that of a member that diverged.
+
+    Raises:
+        ValueError: The result is not an ensemble's, or every member diverged.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> x, key = np.linspace(0, 1, 30)[:, None], jax.random.key(0)
+        >>> model = jmlp.mlp(1, [], jmlp.heads.Mean())
+        >>> result = jmlp.fit(key, jmlp.ensemble(model, 3), x, x, epochs=500)
+        >>> jmlp.predict(jmlp.best_member(result).params, model, x).shape
+        (30,)
     """
     if np.ndim(result.best_epoch) != 1:
         raise ValueError("best_member needs the result of fitting a jmlp.ensemble(model, n).")

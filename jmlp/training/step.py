@@ -21,21 +21,56 @@ from jmlp.training.optimizers import Optimizer, check_optimizer, check_state, op
 
 
 class State(NamedTuple):
-    """All that one step hands to the next. For an ensemble, each field has a leading axis."""
+    """All that one step hands to the next. For an ensemble, each field has a leading axis.
+
+    Attributes:
+        params: The current params.
+        opt_state: The optimizer's state.
+        step: The number of steps so far.
+        seed: Decides the dropout masks, together with `step`.
+        mean_weight: The running mean of the sample weights.
+
+    Examples:
+        >>> import jax, jmlp, optax
+        >>> model = jmlp.mlp(1, [], jmlp.heads.Mean())
+        >>> optimizer, key = optax.sgd(0.1), jax.random.key(0)
+        >>> state = jmlp.init_state(key, jmlp.init(key, model), optimizer)
+        >>> sorted(state.params)
+        ['head', 'layers']
+    """
 
     params: Params
     opt_state: optax.OptState
     step: Array
-    seed: Array  # of the dropout masks
-    mean_weight: Array  # of the rows so far
+    seed: Array
+    mean_weight: Array
 
 
 def init_state(
     key: Array, params: Params, optimizer: Optimizer, model: AnyModel | None = None
 ) -> State:
-    """The state before the first step. `key` drives dropout.
+    """Builds the state before the first step of `make_step`.
 
-    Without `model`, params count as an ensemble's if all their weight matrices are stacked.
+    Args:
+        key: Decides the dropout masks.
+        params: The params to start from.
+        optimizer: An optax optimizer.
+        model: The model or ensemble. Without it, params count as an ensemble's if all their weight
+            matrices are stacked.
+
+    Returns:
+        A `State`.
+
+    Raises:
+        TypeError: `optimizer` is not an optax optimizer, or is `optax.lookahead`.
+
+    Examples:
+        >>> import jax, jmlp, optax
+        >>> model = jmlp.mlp(1, [], jmlp.heads.Mean())
+        >>> optimizer, key = optax.sgd(0.1), jax.random.key(0)
+        >>> state = jmlp.init_state(key, jmlp.init(key, model), optimizer)
+        >>> int(state.step)
+        0
     """
     check_optimizer(optimizer)
     seed = jnp.asarray(seed_of(key))
@@ -67,10 +102,32 @@ def first_state(seed: Seed, params: Params, optimizer: Optimizer) -> State:
 def make_step(
     model: AnyModel, optimizer: Optimizer, *, l2: Any = 0.0, loss: Loss | None = None
 ) -> Callable[..., tuple[State, Array]]:
-    """A pure function `step(state, x, y, sample_weight=None) -> (state, value)`, to `jax.jit`.
+    """Builds one training step, for a loop of your own.
 
-    `value` is the batch's loss before the update, without `l2`. `loss(params, model, x, y, *, key)`
-    replaces the head's. An ensemble's members each follow their own loss; `value` is their mean.
+    Args:
+        model: A model or an ensemble. An ensemble's members each follow their own loss.
+        optimizer: An optax optimizer.
+        l2: Adds `l2 * sum(w**2)` over the weight matrices.
+        loss: Your own `loss(params, model, x, y, *, key)`, in place of the head's.
+
+    Returns:
+        A pure function `step(state, x, y, sample_weight=None) -> (state, value)`, to `jax.jit`.
+        `value` is the batch's loss before the update, without `l2`; for an ensemble, the mean.
+
+    Raises:
+        TypeError: `optimizer` is not an optax optimizer, or `loss` is not a function.
+        ValueError: A layer has no useful gradient.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np, optax
+        >>> model = jmlp.mlp(1, [], jmlp.heads.Mean())
+        >>> optimizer, key = optax.sgd(0.1), jax.random.key(0)
+        >>> state = jmlp.init_state(key, jmlp.init(key, model), optimizer)
+        >>> step = jax.jit(jmlp.make_step(model, optimizer))
+        >>> for _ in range(30):
+        ...     state, value = step(state, np.ones((4, 1)), np.full(4, 5.0))
+        >>> bool(value < 1e-6)
+        True
     """
     check_model(model)
     check_optimizer(optimizer)

@@ -11,9 +11,9 @@ from scipy.optimize import least_squares
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import jmlp
-from jmlp import heads
+from jmlp import heads, layers
 from jmlp.runtime import streaming
-from jmlp.training import bfgs
+from jmlp.training import bfgs, normal_equations
 from tests.common import KEY, X, Y, assert_same_run, relative_error
 
 SMOOTH = jmlp.mlp(3, [12], heads.Mean(), activation="tanh")
@@ -21,7 +21,7 @@ both = pytest.mark.parametrize("optimizer", ["lm", "bfgs"])
 
 
 @both
-@pytest.mark.parametrize(("rows", "features"), [(1100, 4), (20, 50)], ids=["blocks", "few rows"])
+@pytest.mark.parametrize(("rows", "features"), [(1100, 4), (20, 50)], ids=["many rows", "few rows"])
 def test_a_linear_model_converges_to_weighted_ridge_regression(optimizer, rows, features, x64, rng):
     x, y = rng.normal(size=(rows, features)), rng.normal(size=(rows, 2))
     weight, model = rng.uniform(0, 2, rows), jmlp.mlp(features, [], heads.Mean(2))
@@ -59,12 +59,54 @@ def test_terms_over_extra_params_agree_with_scipy(optimizer, x64, rng):
     chex.assert_trees_all_equal(params["layers"], start["layers"])
 
 
+def test_lm_takes_the_same_steps_when_the_jacobian_is_too_large_to_hold(monkeypatch, x64, rng):
+    x, weight = rng.normal(size=(1100, 3)), rng.uniform(0, 2, 1100)
+    terms = {
+        "slope": jmlp.Term(lambda p, x: jax.grad(jmlp.predict, 2)(p, SMOOTH, x), X, weight=0.1)
+    }
+    options = {"optimizer": "lm", "epochs": 4, "terms": terms, "sample_weight": weight}
+    held = jmlp.fit(KEY, SMOOTH, x, np.sin(x[:, 0]), **options)
+    monkeypatch.setattr(normal_equations, "HELD_CELLS", 0)
+    in_blocks = jmlp.fit(KEY, SMOOTH, x, np.sin(x[:, 0]), **options)
+    assert not np.array_equal(in_blocks.history["loss"], held.history["loss"])  # by rounding
+    chex.assert_trees_all_close(in_blocks.params, held.params, atol=1e-7)
+
+
+def test_lm_follows_a_curved_valley_in_a_few_steps(x64):
+    """Without its corrections it takes hundreds, as the valley is 10,000 times as steep as long."""
+
+    def rosenbrock(params, _):
+        a, b = params["extra"]
+        return 1e4 * (b - a**2), 1 - a
+
+    start = jmlp.init(KEY, SMOOTH) | {"extra": np.array([-1.2, 1.0])}
+    options = {"terms": {"valley": jmlp.Term(rosenbrock, [0])}, "freeze": ["layers", "head"]}
+    result = jmlp.fit(KEY, SMOOTH, None, None, params=start, optimizer="lm", epochs=15, **options)
+    np.testing.assert_allclose(result.params["extra"], 1, atol=1e-6)
+
+
 def test_lm_in_float32_fits_an_exact_function_to_its_rounding():
     x, model = np.linspace(-2, 2, 200)[:, None], jmlp.mlp(1, [16], heads.Mean(), activation="tanh")
     result = jmlp.fit(KEY, model, x, np.sin(2 * x[:, 0]), optimizer="lm")
     chex.assert_type(jax.tree.leaves(result.params), np.float32)
     between = (x[1:] + x[:-1]) / 2
-    assert relative_error(result.params, model, between, np.sin(2 * between[:, 0])) < 1e-5
+    assert relative_error(result.params, model, between, np.sin(2 * between[:, 0])) < 2e-6
+
+
+def test_lm_in_float32_trains_every_kind_of_layer(rng):
+    x = np.column_stack([X, rng.integers(0, 3, len(X))])
+    kinds = [
+        *(
+            layers.Embedding([3]),
+            layers.Piecewise(3, 2),
+            layers.SmoothClip(),
+            layers.FeatureScale(),
+        ),
+        *(layers.Fourier(6, 0.05), layers.Sine(6, 1.0), layers.LayerNorm(), layers.Maxout(4, 2)),
+        *(layers.Residual([layers.Dense(4, "gelu")]), layers.RBF(4)),
+    ]
+    result = jmlp.fit(KEY, jmlp.Model(4, kinds, heads.Mean()), x, Y, optimizer="lm", epochs=20)
+    assert result.history["loss"][-1] < 0.1 * result.history["loss"][0]
 
 
 @pytest.mark.parametrize(("signal", "most"), [(1, 0.2), (0, 0.15)], ids=["noisy", "noise alone"])

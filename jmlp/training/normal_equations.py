@@ -1,0 +1,158 @@
+"""Sums of squares, and their damped normal equations at one point.
+
+All this must be called under `jax.enable_x64`: the equations square the Jacobian's condition
+number, which float32 cannot bear. The Jacobian itself is worked out in the params' float type.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.scipy.linalg import cho_solve, solve_triangular
+
+from jmlp import randomness
+from jmlp.description import Scalar
+
+T = TypeVar("T")
+Losses = dict[str, Array]
+
+HELD_CELLS = 2**24  # a larger Jacobian is worked out again for each use, a block at a time
+_BLOCK = 512  # residuals
+_PANELS = 4  # of the symmetric product, of which only the lower triangle is computed
+_ROUNDING = 1e-14  # of the diagonal, added to it so that the factorization succeeds
+_PROBES = 8  # of the trace that counts the effective parameters
+
+
+class Residuals(NamedTuple):
+    """Some rows whose loss is `sum(shares * function(point, row) ** 2)`."""
+
+    function: Callable[[Array, Any], Array]  # from the flat params and one row to a vector
+    rows: Any
+    shares: Array  # `(rows, residuals)`; 0 for rows that only pad
+    count: Scalar  # of the rows that do not
+    weight: Scalar  # of this loss in the objective
+    dtype: Any  # in which `function` gives the residuals
+
+    def at(self, point: Array) -> tuple[Array, Array]:
+        """The loss, and the residuals, scaled so that their squares sum to the weighted loss."""
+        values = self._each(self.function, point.astype(self.dtype)) * jnp.sqrt(self.shares)
+        return jnp.sum(jnp.square(values)), jnp.ravel(values) * jnp.sqrt(self.weight)
+
+    def jacobian(self, point: Array, units: Array) -> Array:
+        """Of the scaled residuals, for moves in these units."""
+        factors = jnp.sqrt(self.shares).astype(float) * jnp.sqrt(self.weight)
+        each = self._each(jax.jacrev(self.function), point) * (
+            factors[..., None] * units[None, None]
+        )
+        return each.reshape(-1, point.size)
+
+    def _each(self, function: Callable[[Array, Any], Array], point: Array) -> Array:
+        with jax.enable_x64(point.dtype == np.float64):
+            values = jax.vmap(function, (None, 0))(point, self.rows)
+        return values.astype(float)
+
+    def sum_over_blocks(self, function: Callable[["Residuals"], T]) -> T:
+        """The sum of `function(block)`, in memory that does not grow with the rows."""
+        width, residuals = self.shares.shape
+        size = min(width, max(1, _BLOCK // residuals))
+
+        def of_block(number: Any) -> T:
+            index = number * size + jnp.arange(size, dtype=np.int32)
+            rows, shares = jax.tree.map(
+                lambda array: jnp.take(array, index, axis=0, mode="clip"), (self.rows, self.shares)
+            )
+            return function(self._replace(rows=rows, shares=shares * (index < width)[:, None]))
+
+        zeros = optax.tree.zeros_like(jax.eval_shape(of_block, np.int32(0)))
+        blocks = -(-self.count // size)
+        total: T = jax.lax.fori_loop(
+            np.int32(0), blocks, lambda i, total: optax.tree.add(total, of_block(i)), zeros
+        )
+        return total
+
+
+class Correction(NamedTuple):
+    """What the equations say of one trial point."""
+
+    losses: Losses  # of each set there
+    change: Array  # the solution of `(JᵀJ + diag(ridge)) change = -(Jᵀ residuals + pull)`
+    gain: Array  # the fall in the objective that they predict for that change
+
+
+class Equations(NamedTuple):
+    """The equations of one point, factored."""
+
+    solve: Callable[[Array, Array], Correction]  # from a trial point, and a `pull`
+    effective_parameters: Array
+
+
+def factor(sets: dict[str, Residuals], point: Array, ridge: Array) -> Equations:
+    """Factors the smaller of `JᵀJ + I` and `JJᵀ + I`, in the units that make `ridge` 1."""
+    residuals, units = sum(each.shares.size for each in sets.values()), ridge.astype(float) ** -0.5
+    if residuals < point.size:
+        return _by_rows(sets, point, units)
+    return _by_parameters(sets, point, units, held=residuals * point.size <= HELD_CELLS)
+
+
+def _by_parameters(sets: dict[str, Residuals], point: Array, units: Array, held: bool) -> Equations:
+    jacobians = {name: each.jacobian(point, units) for name, each in sets.items() if held}
+
+    def summed(name: str, function: Callable[[Residuals, Array], T]) -> T:
+        if held:
+            return function(sets[name], jacobians[name])
+        return sets[name].sum_over_blocks(lambda rows: function(rows, rows.jacobian(point, units)))
+
+    panels = [summed(name, lambda _, jacobian: _panels(jacobian.T)) for name in sets]
+    lower = _cholesky(jax.tree.map(lambda *each: sum(each), *panels))
+
+    def solve(trial: Array, pull: Array) -> Correction:
+        def loss_and_gradient(rows: Residuals, jacobian: Array) -> tuple[Array, Array]:
+            loss, residuals = rows.at(trial)
+            return loss, residuals @ jacobian
+
+        losses, gradients = zip(*(summed(name, loss_and_gradient) for name in sets), strict=True)
+        gradient = sum(gradients, units * pull)
+        change = -cho_solve((lower, True), gradient)
+        return Correction(dict(zip(sets, losses, strict=True)), units * change, -change @ gradient)
+
+    return Equations(solve, _effective_parameters(lower))
+
+
+def _by_rows(sets: dict[str, Residuals], point: Array, units: Array) -> Equations:
+    jacobian = jnp.concatenate([each.jacobian(point, units) for each in sets.values()])
+    lower = _cholesky(_panels(jacobian))
+
+    def solve(trial: Array, pull: Array) -> Correction:
+        losses, parts = zip(*(each.at(trial) for each in sets.values()), strict=True)
+        residuals = jnp.concatenate(parts)
+        dual = cho_solve((lower, True), jacobian @ (units * pull) - residuals)
+        change = dual @ jacobian - units * pull
+        gain = jnp.sum(jnp.square(residuals + dual)) + change @ change
+        return Correction(dict(zip(sets, losses, strict=True)), units * change, gain)
+
+    return Equations(solve, _effective_parameters(lower))
+
+
+def _panels(matrix: Array) -> list[list[Array]]:
+    """The blocks of `matrix @ matrix.T` on and below the diagonal."""
+    parts = jnp.array_split(matrix, min(_PANELS, len(matrix)))
+    return [[part @ other.T for other in parts[: i + 1]] for i, part in enumerate(parts)]
+
+
+def _cholesky(panels: list[list[Array]]) -> Array:
+    size = sum(len(row[0]) for row in panels)
+    rows = [jnp.hstack(row) for row in panels]
+    lower = jnp.vstack([jnp.pad(row, [(0, 0), (0, size - row.shape[1])]) for row in rows])
+    lower += jnp.eye(size) * (1 + _ROUNDING * lower)
+    return jax.lax.linalg.cholesky(lower, symmetrize_input=False)
+
+
+def _effective_parameters(lower: Array) -> Array:
+    """The trace of `A / (A + I)`, by Hutchinson's estimate."""
+    signs = 1 - 2.0 * (randomness.bits(jnp.zeros(2, np.uint32), (len(lower), _PROBES)) >> 31)
+    inverse_trace = jnp.sum(jnp.square(solve_triangular(lower, signs, lower=True))) / _PROBES
+    return len(lower) - inverse_trace
