@@ -33,17 +33,21 @@ def training(features, width, batch, rows):
     """Each layer, head, optimizer and option in `fit`, against two plain ReLU layers."""
     x, y = data(features, rows)
     dense = layers.Dense(width)
+    with_codes = np.column_stack([x[:, 4:], np.floor(np.abs(x[:, :4]) * 1e4 % 100)])
 
-    def fit(stack=(dense, dense), head=None, **options):
+    def fit(stack=(dense, dense), head=None, x=x, y=y, function=jmlp.fit, **options):
         model = jmlp.Model(features, stack, head or heads.Mean())
         options = {"epochs": 4, "batch_size": batch} | options
-        return functools.partial(jmlp.fit, KEY, model, x, y, **options)
+        return functools.partial(function, KEY, model, x, y, **options)
 
     calls = {"two ReLU layers": fit()}
-    for name in "tanh", "sigmoid", "gelu", "silu", "selu", "softplus", "prelu", "sin":
+    for name in "tanh", "sigmoid", "gelu", "silu", "selu", "softplus", "prelu", "elu", "sin":
         calls[name] = fit([layers.Dense(width, name)] * 2)
     for layer in layers.Maxout(width), layers.RBF(width), layers.Residual([dense]):
         calls[type(layer).__name__] = fit([dense, layer])
+    for layer in layers.Fourier(width), layers.Sine(width):
+        calls[type(layer).__name__] = fit([layer, dense])
+    calls["Embedding"] = fit([layers.Embedding([100] * 4), dense, dense], x=with_codes)
     for layer in layers.Dropout(0.1), layers.LayerNorm():
         calls[type(layer).__name__] = fit([dense, layer, dense])
     for layer in layers.SmoothClip(), layers.FeatureScale(), layers.Piecewise(4):
@@ -51,6 +55,8 @@ def training(features, width, batch, rows):
     quantile, mixture = heads.Quantile([0.1, 0.5, 0.9]), heads.Mixture(3)
     for head in quantile, heads.Gaussian(), mixture, heads.Bernoulli(), heads.Categorical(2):
         calls[type(head).__name__] = fit(head=head)
+    for head in heads.Poisson(), heads.Gamma(), heads.StudentT():
+        calls[type(head).__name__] = fit(head=head, y=y + 1)
     for name in (name for name, each in OPTIMIZERS.items() if each.rate and name != "adam"):
         calls[name] = fit(optimizer=name)
     calls["lbfgs, full batch"] = fit(optimizer="lbfgs", batch_size=None)
@@ -59,6 +65,14 @@ def training(features, width, batch, rows):
     calls["validation"] = fit(validation=0.1)
     calls["callback"] = fit(callback=lambda _: None)
     calls["own loss"] = fit(loss=jmlp.loss)
+    calls["train"] = fit(function=jmlp.train)
+    calls["devices"] = fit(devices=jax.devices())
+    model = jmlp.Model(features, [dense, dense], heads.Mean())
+    misfit = jmlp.Term(lambda params, x, y: jmlp.predict(params, model, x) - y, x, y)
+    calls["a term"] = fit(x=None, y=None, terms={"misfit": misfit})
+    narrow = [layers.Dense(min(width, 32) // 2, "tanh")] * 2
+    for name in "lm", "bfgs":
+        calls[f"{name}, 4 steps of 2 x 16"] = fit(narrow, optimizer=name, batch_size=None)
     return calls
 
 

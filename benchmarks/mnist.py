@@ -15,9 +15,9 @@ from benchmarks.workloads import Workload
 from jmlp import heads, layers
 
 LENET = jmlp.mlp(784, [300, 100], heads.Categorical(10))
-SEEDS, GOAL, MOST_EPOCHS = 5, 0.98, 20
-# The peers use Adam's default rate. Only scikit-learn has a default batch; 120 divides the rows.
-BATCHES = {"JAX loop": 120, "Expert JAX": 120, "PyTorch": 120, "scikit-learn": 200}
+SEEDS, GOAL, EPOCHS = 5, 0.98, (2, 3, 4, 6, 9, 13)
+BATCH = 120  # near jmlp's default of 128, and it divides the rows
+PEAK_RATE = 0.005  # jmlp's default for this network
 
 
 def ours(epochs, x, y, seed):
@@ -40,26 +40,40 @@ def defaults(*data) -> None:
     print(f"The first call took {seconds[0]:.2f} s, and the fastest {min(seconds):.2f} s")
 
 
-def time_to_goal(x, y, x_test, y_test) -> None:
-    """The warm time of the fewest epochs at which the median seed reaches the goal.
+def peer(name, on_our_recipe, epochs, rows):
+    """A `fit` on pixels. jmlp's recipe is its scaling and its schedule; else Adam's defaults."""
+    w = Workload("MNIST", tuple(LENET.widths), rows, epochs, BATCH)
+    contender = contenders.build(name, w._replace(peak_rate=PEAK_RATE * on_our_recipe))
 
-    A peer is stopped short once it has taken longer than another peer needed.
-    """
-    scaled = x / np.float32(255), y.astype(np.int32), x_test / np.float32(255), y_test
-    rows, to_beat = [], np.inf
-    for name in [contenders.OURS, *filter(contenders.installed, BATCHES)]:
-        for epochs in range(1, MOST_EPOCHS + 1):
-            if name == contenders.OURS:
-                seconds, right = runs(functools.partial(ours, epochs), x, y, x_test, y_test)
-            else:
-                w = Workload("MNIST", tuple(LENET.widths), len(x), epochs, BATCHES[name])
-                seconds, right = runs(contenders.build(name, w).fit, *scaled)
-            if np.median(right) >= GOAL or min(seconds) > to_beat:
+    def fit(x, y, seed):
+        affine = {"shift": np.float32(0), "scale": np.float32(255)}
+        if on_our_recipe:
+            affine = jax.device_get(jmlp.init(jax.random.key(0), LENET, x[::30])["scaling"]["x"])
+
+        def scaled(x):
+            return (x - affine["shift"]) / affine["scale"]
+
+        predictor = contender.fit(scaled(x), y.astype(np.int32), seed)
+        return lambda x: predictor(scaled(x))
+
+    return fit
+
+
+def time_to_goal(x, y, x_test, y_test) -> None:
+    """The fewest epochs at which the median seed reaches the goal, and the time that they take."""
+    fits = {(contenders.OURS, "its defaults"): lambda epochs: functools.partial(ours, epochs)}
+    for name in filter(contenders.installed, ["Tuned JAX", "Expert JAX", "PyTorch"]):
+        fits[name, "jmlp's"] = functools.partial(peer, name, True, rows=len(x))
+    fits["Tuned JAX", "constant 0.001"] = functools.partial(peer, "Tuned JAX", False, rows=len(x))
+    rows = []
+    for label, fit_for in fits.items():
+        for epochs in EPOCHS:
+            seconds, right = runs(fit_for(epochs), x, y, x_test, y_test)
+            if np.median(right) >= GOAL:
                 break
-        if name != contenders.OURS and np.median(right) >= GOAL:
-            to_beat = min(to_beat, *seconds)
-        rows.append([name, epochs, f"{np.median(right):.2%}", f"{min(seconds):.2f}"])
-    print(table(["Library", "Epochs", "Median accuracy", "Warm s"], rows))
+        times = f"{min(seconds):.2f}", f"{seconds[0]:.2f}"
+        rows.append([*label, epochs, f"{np.median(right):.2%}", *times])
+    print(table(["Library", "Recipe", "Epochs", "Median accuracy", "Warm s", "First s"], rows))
 
 
 def lowest_error(x, y, x_test, y_test) -> None:

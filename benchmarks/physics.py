@@ -7,12 +7,11 @@ import time
 from pathlib import Path
 
 import jax
-import matplotlib.pyplot as plt
 import numpy as np
 
 import jmlp
 from benchmarks import equations
-from benchmarks.report import table
+from benchmarks.report import panels, table
 from benchmarks.timing import fresh_processes
 
 SEEDS = range(10, 13)
@@ -92,28 +91,30 @@ def median_errors(curves, times):
     return np.median(latest, axis=0)
 
 
+def race(name: str, methods: list[str], peer_seconds: float, ax) -> None:
+    """Prints each method's errors on one problem, and draws its curve."""
+    marks, rows = SECONDS[name], []
+    for method in (each for each in methods if each != "PyTorch" or name == "Burgers"):
+        limit = marks[-1] if method == "lm" else min(marks[-1], peer_seconds)
+        with fresh_processes(__spec__.name) as pool:
+            curves = [pool.submit(METHODS[method], name, seed, limit).result() for seed in SEEDS]
+        errors = zip(marks, median_errors(curves, marks), strict=True)
+        rows.append([method, *(f"{error:.1e}" if at <= limit else "" for at, error in errors)])
+        times = np.linspace(0, limit, 200)
+        ax.semilogy(times, median_errors(curves, times), label=method)
+    print(table([name, *(f"{each} s" for each in marks)], rows), end="\n\n", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", nargs="+", choices=SECONDS, default=list(SECONDS))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
-    parser.add_argument("--most-seconds", type=float, default=np.inf, help="for one run")
+    parser.add_argument("--peer-seconds", type=float, default=np.inf, help="at most, but for lm")
     parser.add_argument("--out", type=Path, default=Path("results"), help="for the plot")
     options = parser.parse_args()
-    count = len(options.problems)
-    figure, axes = plt.subplots(1, count, figsize=(1 + 4 * count, 3.8), layout="constrained")
-    for ax, name in zip(np.ravel(axes), options.problems, strict=True):
-        marks, rows = [each for each in SECONDS[name] if each <= options.most_seconds], []
-        for method in (each for each in options.methods if each != "PyTorch" or name == "Burgers"):
-            with fresh_processes() as pool:
-                curves = [pool.submit(METHODS[method], name, s, marks[-1]).result() for s in SEEDS]
-            rows.append([method, *(f"{error:.1e}" for error in median_errors(curves, marks))])
-            times = np.linspace(0, marks[-1], 200)
-            ax.semilogy(times, median_errors(curves, times), label=method)
-        print(table([name, *(f"{each} s" for each in marks)], rows), end="\n\n", flush=True)
-        ax.set(title=name, xlabel="seconds", ylabel="relative error")
-        ax.legend()
-    options.out.mkdir(parents=True, exist_ok=True)
-    figure.savefig(options.out / "physics.png")
+    with panels(options.problems, "relative error", options.out / "physics.png") as axes:
+        for name, ax in axes:
+            race(name, options.methods, options.peer_seconds, ax)
 
 
 if __name__ == "__main__":

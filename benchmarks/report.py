@@ -1,5 +1,6 @@
 """Results as Markdown tables and a plot."""
 
+import contextlib
 import itertools
 from pathlib import Path
 
@@ -54,6 +55,21 @@ def summary(rows: list[dict]) -> str:
     return table(["Race", "jmlp µs", "Peer µs", "Fastest peer", "Speed-up", "First call"], body)
 
 
+@contextlib.contextmanager
+def panels(titles: list[str], ylabel: str, path: Path):
+    """Yields each title with its axes, of an error against seconds, and then saves the figure."""
+    from matplotlib.figure import Figure
+
+    figure = Figure((1 + 3.6 * len(titles), 4), layout="constrained")
+    axes = figure.subplots(1, len(titles), squeeze=False)[0]
+    yield zip(titles, axes, strict=True)
+    for title, ax in zip(titles, axes, strict=True):
+        ax.set(title=title, xlabel="seconds, compiling included", ylabel=ylabel)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=90)
+
+
 def plot(rows: list[dict], title: str, path: Path) -> None:
     """Each peer's warm time as a multiple of jmlp's."""
     from matplotlib.figure import Figure
@@ -61,7 +77,7 @@ def plot(rows: list[dict], title: str, path: Path) -> None:
     races = list(_races(rows))
     figure = Figure((8, 1.6 + 0.24 * len(races)), layout="constrained")
     ax = figure.subplots()
-    for index, (name, marker) in enumerate(zip(CONTENDERS, "+osD^vPX*", strict=True)):
+    for index, (name, marker) in enumerate(zip(CONTENDERS, "+hosD^vPX*", strict=True)):
         points = [
             (peer["warm_s"] / ours["warm_s"], line)
             for line, (_, ours, peers) in enumerate(races)

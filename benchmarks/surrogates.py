@@ -8,14 +8,13 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.neural_network import MLPRegressor
 
 import jmlp
-from benchmarks.report import table
+from benchmarks.report import panels, table
 from benchmarks.simulators import OTHERS, TUNED
 from benchmarks.timing import fresh_processes, timed
 from jmlp import heads
@@ -81,6 +80,15 @@ def measure(case, name, method, seed):
     return seconds, float(np.sqrt(np.mean((predict(x_test) - y_test) ** 2)) / y_test.std())
 
 
+def race(case: str, methods: list[str]) -> pd.DataFrame:
+    """The median seconds and error of each method on each simulator."""
+    runs = list(itertools.product(TUNED | OTHERS, methods, SEEDS))
+    with fresh_processes(__spec__.name) as pool:
+        found = [(*run, *pool.submit(measure, case, *run).result()) for run in runs]
+    found = pd.DataFrame(found, columns=["simulator", "method", "seed", "seconds", "error"])
+    return found.groupby(["simulator", "method"], sort=False)[["seconds", "error"]].median()
+
+
 def summary(medians: pd.DataFrame) -> str:
     rows = []
     for title, names in ("tuned on", TUNED), ("others", OTHERS):
@@ -98,21 +106,12 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--out", type=Path, default=Path("results"), help="for the plot")
     options = parser.parse_args()
-    count = len(options.cases)
-    figure, axes = plt.subplots(1, count, figsize=(1 + 4 * count, 3.8), layout="constrained")
-    for ax, case in zip(np.ravel(axes), options.cases, strict=True):
-        runs = list(itertools.product(TUNED | OTHERS, options.methods, SEEDS))
-        with fresh_processes() as pool:
-            found = [(*run, *pool.submit(measure, case, *run).result()) for run in runs]
-        found = pd.DataFrame(found, columns=["simulator", "method", "seed", "seconds", "error"])
-        medians = found.groupby(["simulator", "method"], sort=False)[["seconds", "error"]].median()
-        print(case, summary(medians), sep="\n", end="\n\n", flush=True)
-        for method, own in medians.groupby("method", sort=False):
-            ax.loglog(own.seconds, own.error, "o", label=method)
-        ax.set(title=case, xlabel="seconds", ylabel="RMSE over the deviation")
-    ax.legend()
-    options.out.mkdir(parents=True, exist_ok=True)
-    figure.savefig(options.out / "surrogates.png")
+    with panels(options.cases, "RMSE over the deviation", options.out / "surrogates.png") as axes:
+        for case, ax in axes:
+            medians = race(case, options.methods)
+            print(case, summary(medians), sep="\n", end="\n\n", flush=True)
+            for method, own in medians.groupby("method", sort=False):
+                ax.loglog(own.seconds, own.error, "o", label=method)
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ def predict(contender, w: Workload):
 
 # Name: the task, its workloads, and the largest error that counts as done.
 TASKS = {
-    "fit": (fit, workloads.FIT, LEARNED),
+    "fit": (fit, [*workloads.FIT, workloads.FIRST_FIT], LEARNED),
     "ensemble": (ensemble, workloads.ENSEMBLES, LEARNED),
     "sweep": (sweep, workloads.ENSEMBLES, LEARNED),
     "forward": (forward, workloads.CALLS, AGREES),

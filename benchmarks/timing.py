@@ -25,10 +25,10 @@ def best_times(*functions: Callable, rounds: int = 5) -> list[float]:
     return [min(own) for own in zip(*times[1:], strict=True)]
 
 
-def fresh_processes() -> ProcessPoolExecutor:
+def fresh_processes(*modules: str) -> ProcessPoolExecutor:
     """Runs each task in a new process, which has imported the libraries but compiled nothing."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["jmlp"])
+    context.set_forkserver_preload(["jmlp", *modules])
     return ProcessPoolExecutor(1, context, max_tasks_per_child=1)
 
 

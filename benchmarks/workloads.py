@@ -4,6 +4,7 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
+import optax
 
 LEARNING_RATE = 1e-3  # constant-rate Adam, for every contender
 
@@ -18,6 +19,7 @@ class Workload(NamedTuple):
     batch: int
     dropout: float = 0.0
     members: int = 1
+    peak_rate: float = 0.0  # if set, the rate follows the schedule of `fit` up to this
 
     @property
     def classifies(self) -> bool:
@@ -36,6 +38,12 @@ class Workload(NamedTuple):
     def step_flops(self) -> int:
         """In a step's matrix products. The first layer needs no gradient for its input."""
         return 2 * self.batch * (3 * sum(self.products) - self.products[0])
+
+    def schedule(self, constant):
+        """The learning rate, for optax."""
+        if not self.peak_rate:
+            return constant
+        return optax.warmup_cosine_decay_schedule(0, self.peak_rate, self.steps // 20, self.steps)
 
     def __str__(self) -> str:
         network = "-".join(map(str, self.sizes))
@@ -78,6 +86,7 @@ FIT = [
     Workload("image", (784, 300, 100, 10), 32768, 1, 128),
     Workload("wide", (1024, 1024, 1024, 10), 8192, 1, 512),
 ]
+FIRST_FIT = Workload("first fit", (10, 64, 64, 1), 1024, 93, 32)  # about 3,000 steps
 ENSEMBLES = [
     Workload("100 members", (8, 50, 2), 1000, 20, 100, members=100),
     Workload("32 members", (8, 64, 64, 1), 4096, 4, 32, members=32),

@@ -11,6 +11,7 @@ _CALLS = ("forward", "gradient", "step")
 # Name: module, class, the package that it needs, and the tasks that it runs.
 CONTENDERS = {
     OURS: ("ours", "Jmlp", "jax", (*_CALLS, "fit", "ensemble", "sweep", "predict")),
+    "Tuned JAX": ("tuned_jax", "Tuned", "jax", ("fit", "ensemble", "sweep")),
     "Expert JAX": ("plain_jax", "Expert", "jax", ("fit", "ensemble", "sweep")),
     "JAX loop": ("plain_jax", "Loop", "jax", (*_CALLS, "fit", "predict")),
     "Equinox": ("with_equinox", "Equinox", "equinox", (*_CALLS, "fit")),

@@ -14,20 +14,27 @@ from benchmarks.workloads import LEARNING_RATE, Workload
 OPTIMIZER = optax.adam(LEARNING_RATE)
 
 
-def init(w: Workload, key):
-    pairs = list(itertools.pairwise(w.sizes))
+def _normal(key, layer, shape):
+    return jax.random.normal(jax.random.fold_in(key, layer), shape)
+
+
+def _bernoulli(key, layer, chance, shape):
+    return jax.random.bernoulli(jax.random.fold_in(key, layer), chance, shape)
+
+
+def init(w: Workload, key, normal=_normal):
     return [
-        (jax.random.normal(k, (a, b)) * np.sqrt(2 / a).item(), jnp.zeros(b))
-        for k, (a, b) in zip(jax.random.split(key, len(pairs)), pairs, strict=True)
+        (normal(key, layer, (a, b)) * np.sqrt(2 / a).item(), jnp.zeros(b))
+        for layer, (a, b) in enumerate(itertools.pairwise(w.sizes))
     ]
 
 
-def forward(w: Workload, params, x, key=None):
-    for index, (weights, bias) in enumerate(params[:-1]):
+def forward(w: Workload, params, x, keep=None):
+    """`keep(layer, chance, shape)` draws the dropout masks."""
+    for layer, (weights, bias) in enumerate(params[:-1]):
         x = jax.nn.relu(x @ weights + bias)
-        if w.dropout and key is not None:
-            keep = jax.random.bernoulli(jax.random.fold_in(key, index), 1 - w.dropout, x.shape)
-            x = jnp.where(keep, x / (1 - w.dropout), 0)
+        if w.dropout and keep is not None:
+            x = jnp.where(keep(layer, 1 - w.dropout, x.shape), x / (1 - w.dropout), 0)
     return x @ params[-1][0] + params[-1][1]
 
 
@@ -37,8 +44,8 @@ def criterion(w: Workload, outputs, y):
     return jnp.mean((outputs - y) ** 2)
 
 
-def loss(w: Workload, params, x, y, key=None):
-    return criterion(w, forward(w, params, x, key), y)
+def loss(w: Workload, params, x, y, keep=None):
+    return criterion(w, forward(w, params, x, keep), y)
 
 
 def start(w: Workload, key, optimizer=OPTIMIZER):
@@ -49,17 +56,17 @@ def start(w: Workload, key, optimizer=OPTIMIZER):
 
 def step(w: Workload, state, x, y, optimizer=OPTIMIZER):
     params, opt_state, seed = state
-    key = None
+    keep = None
     if w.dropout:
         key, following = jax.random.split(jax.random.wrap_key_data(seed))
-        seed = jax.random.key_data(following)
-    value, grads = jax.value_and_grad(loss, argnums=1)(w, params, x, y, key)
+        keep, seed = functools.partial(_bernoulli, key), jax.random.key_data(following)
+    value, grads = jax.value_and_grad(loss, argnums=1)(w, params, x, y, keep)
     updates, opt_state = optimizer.update(grads, opt_state)
     return (optax.apply_updates(params, updates), opt_state, seed), value
 
 
 def train(w: Workload, key, x, y, rate=LEARNING_RATE):
-    optimizer = optax.adam(rate)
+    optimizer = optax.adam(w.schedule(rate))
 
     def epoch(state, key):
         order = jax.random.permutation(key, w.rows).reshape(-1, w.batch)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -80,8 +81,11 @@ class Eager(Contender):
 
     def fit(self, x, y, seed):
         optimizer, (x, y) = self.start(seed), self.place([x, y])
+        rates = self.w.peak_rate and iter(self.w.schedule(None)(np.arange(self.w.steps)).tolist())
         for _ in range(self.w.epochs):
             for rows in torch.randperm(self.w.rows, device=self.device).split(self.w.batch):
+                if rates:
+                    optimizer.param_groups[0]["lr"] = next(rates)
                 self.step(optimizer, x.index_select(0, rows), y.index_select(0, rows))
         return self.predictor(self.wait(optimizer))
 
