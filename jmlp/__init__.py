@@ -1,6 +1,6 @@
 """Multilayer perceptrons in JAX: plain pytrees, pure functions and a fast `fit`."""
 
-from jmlp import diagnostics, heads, layers, perceptron
+from jmlp import convert, diagnostics, heads, layers, perceptron
 from jmlp.annealing import anneal
 from jmlp.ensembles import Ensemble, ensemble
 from jmlp.functional import (
@@ -38,6 +38,7 @@ __all__ = [
     "anneal",
     "best_member",
     "combine",
+    "convert",
     "diagnostics",
     "ensemble",
     "fit",

@@ -27,6 +27,11 @@ def step(z: Array) -> Array:
     return jnp.heaviside(z, 0.0)
 
 
+def gelu_exact(z: Array) -> Array:
+    """GELU by the error function, as in PyTorch. JAX's default is an approximation by tanh."""
+    return jax.nn.gelu(z, approximate=False)
+
+
 def prelu(z: Array, slope: Array) -> Array:
     """A leaky ReLU whose slope below zero is learned."""
     return jax.nn.leaky_relu(z, slope)
@@ -46,6 +51,7 @@ ACTIVATIONS = {
     "step": Activation(step, "xavier_normal", differentiable=False),
     "identity": Activation(jax.nn.identity, "lecun_normal"),
     "gelu": Activation(jax.nn.gelu, "he_normal", smooth=True),
+    "gelu_exact": Activation(gelu_exact, "he_normal", smooth=True),
     "elu": Activation(jax.nn.elu, "he_normal", smooth=True),
     "silu": Activation(jax.nn.silu, "he_normal", smooth=True),
     "selu": Activation(jax.nn.selu, "lecun_normal"),

@@ -68,6 +68,54 @@ class Dense(Units):
         return activation.function(z, **{name: params[name] for name, _ in activation.learned})
 
 
+class Nonlinearity(Layer):
+    """An activation as a layer of its own, as after a `LayerNorm`.
+
+    Args:
+        activation: A name or a function, as for `Dense`.
+        slope: For `"leaky_relu"` and `"elu"`, the slope just below zero, which does not learn. By
+            default it is 0.01 and 1.
+
+    Raises:
+        ValueError: The name is unknown, or the activation takes no slope.
+
+    Examples:
+        >>> import numpy as np
+        >>> from jmlp.layers.standard import Nonlinearity
+        >>> print(Nonlinearity("leaky_relu", 0.2).activate({}, np.array([-1.0, 1.0])))
+        [-0.2  1. ]
+    """
+
+    activation: str | activations.Function = "relu"
+    slope: float | None = None
+
+    def __post_init__(self) -> None:
+        self._set(activation=activations.canonical(self.activation))
+        if self.slope is not None:
+            if self.activation not in ("leaky_relu", "elu"):
+                raise ValueError(f"Only leaky_relu and elu take a slope, not {self.activation!r}.")
+            self._set(slope=checks.number("slope", self.slope))
+
+    @property
+    def differentiable(self) -> bool:
+        return activations.resolve(self.activation).differentiable
+
+    @property
+    def has_params(self) -> bool:
+        return bool(activations.resolve(self.activation).learned)
+
+    def initialize(self, key: Array, inputs: int) -> Params:
+        learned = activations.resolve(self.activation).learned
+        return {name: jnp.full(inputs, start, float) for name, start in learned}
+
+    def apply(self, params: Params, x: Array, key: Array | None) -> Array:
+        return x
+
+    def activate(self, params: Params, z: Array) -> Array:
+        slope = () if self.slope is None else (self.slope,)
+        return activations.resolve(self.activation).function(z, *slope, **params)
+
+
 class Dropout(Layer):
     """Given a key, zeroes a share `rate` of its inputs and scales up the rest to keep the mean."""
 
