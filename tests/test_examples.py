@@ -3,6 +3,7 @@
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
+import onnxruntime
 import pytest
 from matplotlib.backend_bases import MouseButton, MouseEvent
 
@@ -22,9 +23,11 @@ from examples import (
     poisson,
     regularization,
     slopes,
+    surrogate,
     what_heads_learn,
     xor,
 )
+from examples.cpp import pendulum
 from tests.common import KEY
 
 
@@ -95,6 +98,21 @@ def test_initial_weights():
 @pytest.mark.slow
 def test_the_poisson_problem():
     assert poisson.main() < 1e-5
+
+
+@pytest.mark.slow
+def test_levenberg_marquardt_beats_adam_on_a_smooth_function():
+    errors = surrogate.main()
+    assert errors["lm"] < errors["adam"] / 100
+
+
+@pytest.mark.slow
+def test_the_exported_pendulum_follows_the_exact_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pendulum.main()
+    session = onnxruntime.InferenceSession("pendulum.onnx")
+    angle = pendulum.simulate(lambda *row: session.run(None, {"x": np.float32([row])})[0].item())
+    assert angle == pytest.approx(pendulum.simulate(pendulum.acceleration), abs=1e-3)
 
 
 def test_the_damping_is_recovered():
