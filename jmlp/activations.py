@@ -13,13 +13,13 @@ Function = Callable[..., Array]
 
 
 class Activation(NamedTuple):
-    """A function, and what a layer must know of it."""
+    """An activation function, with its default initializer and its properties."""
 
     function: Function
     initializer: str
-    learned: tuple[tuple[str, float], ...] = ()  # keyword arguments learned per unit, and starts
+    learned: tuple[tuple[str, float], ...] = ()  # per-unit params: (keyword, initial value)
     differentiable: bool = True
-    smooth: bool = False  # if so, a first layer starts small
+    smooth: bool = False  # if so, a network's first layer gets smaller initial weights
 
 
 def step(z: Array) -> Array:
@@ -39,7 +39,7 @@ def prelu(z: Array, slope: Array) -> Array:
 
 ACTIVATIONS = {
     "relu": Activation(jax.nn.relu, "he_normal"),
-    # abs keeps all of its input's power, so He's factor of two would double it in every layer.
+    # abs preserves the second moment, so He's factor of two would double it in every layer.
     "abs": Activation(jnp.abs, "lecun_normal"),
     "leaky_relu": Activation(jax.nn.leaky_relu, "he_normal"),
     "prelu": Activation(prelu, "he_normal", learned=(("slope", 0.25),)),

@@ -21,7 +21,7 @@ COOLING: dict[str, Callable[[Array], Array]] = {
 _PROBES = 32  # trial moves that set the first temperature
 _ACCEPTANCE = 0.3  # the share of moves that the step size aims to have accepted
 _ADAPTATION = 0.05
-# On a plateau a walk drifts so far that its moves no longer matter, so stages start at the best.
+# On a plateau the search drifts far from good points, so each stage restarts from the best one.
 _STAGES, _LEAST_STAGE = 200, 50
 
 
@@ -38,10 +38,10 @@ class _Move(NamedTuple):
 
     choice_key: Array
     noise_key: Array
-    coordinate: Array  # moves for certain
-    share: Array  # of the others that move too
+    coordinate: Array  # the one that always moves
+    share: Array  # the probability that each other coordinate moves
     length: Array
-    allowance: Array  # the rise that is accepted, in temperatures
+    allowance: Array  # the largest increase that is accepted, divided by the temperature
 
     def offset(self, unit: Array) -> Array:
         chosen = randomness.uniform(self.choice_key, unit.shape) < self.share
@@ -60,21 +60,39 @@ def anneal(
     cooling: str | Callable[[Array], Array] = "geometric",
     step_size: float | None = None,
 ) -> tuple[Any, dict[str, Array]]:
-    """Minimizes `objective(params)` by the Metropolis rule. It is pure, and compiled.
+    """Minimizes a function of a pytree by simulated annealing, without gradients.
 
-    The run has up to 200 stages, each of which starts from the best point so far.
+    A random move that raises the objective by `rise` is accepted with probability
+    `exp(-rise / temperature)`. The run has up to 200 stages, each of which starts from the best
+    point so far. It is pure and compiled, and suits tens of parameters.
 
     Args:
-        params: The start: any pytree of real arrays. A `"scaling"` entry stays fixed.
-        temperature: The first one. By default, the typical change that a move makes.
-        cooling: `"geometric"` (down to 1e-5 of the first temperature), `"linear"`, or a function
-            from the progress, 0 to 1, to the share of the first temperature.
+        key: A JAX random key.
+        objective: A JAX function from a pytree like `params` to a scalar. A move to where it is
+            NaN is never accepted.
+        params: The starting point: any pytree of real arrays. A `"scaling"` entry stays fixed.
+        steps: The number of moves to try.
+        temperature: The initial temperature. By default, the median change of trial moves.
+        cooling: `"geometric"` (down to 1e-5 of the initial temperature), `"linear"`, or a function
+            from the progress, 0 to 1, to the fraction of the initial temperature.
         step_size: Moves are 0.01 to 10 times this; by default each leaf's root mean square, at
             least 1. They shrink from there as needed to keep about 30% of them accepted.
 
     Returns:
-        The best point seen, and an array over the steps for `"value"`, `"best"` and
-        `"temperature"`. A move to where the objective is NaN is never accepted.
+        `(best, history)`: the best point seen, and a dict of arrays over the steps, with the keys
+        `"value"`, `"best"` and `"temperature"`.
+
+    Raises:
+        ValueError: `params` has no arrays, `objective` gives no scalar, or an option is invalid.
+
+    Examples:
+        >>> import jax, jmlp
+        >>> best, history = jmlp.anneal(jax.random.key(0), lambda x: abs(x - 3), 0.0)
+        >>> print(f"{best:.2f}")
+        3.00
+
+    References:
+        Kirkpatrick, Gelatt and Vecchi, *Optimization by Simulated Annealing*, 1983.
     """
     free, fixed = scaling.split(params) if isinstance(params, dict) else (params, {})
     if not jax.tree.leaves(free):
@@ -152,7 +170,7 @@ def _anneal(
 
 
 def _plan_moves(key: Array, count: int, size: int) -> _Move:
-    """Drawn ahead, since inside the loop XLA would redo all this for every coordinate."""
+    """Draws all moves in advance: inside the loop, XLA would redo this for every coordinate."""
     coordinate, share, length, luck = randomness.uniform(subkey(key, 0), (4, count))
     keys = jax.vmap(subkey, (None, 0))
     return _Move(

@@ -77,7 +77,7 @@ def host_array(name: str, value: Any) -> HostArray:
         raise ValueError(f"{name} must have rows of equal length: {error}") from None
     if array.dtype.kind in "biuf":
         return array
-    if jnp.issubdtype(array.dtype, np.floating):  # bfloat16 and its kin
+    if jnp.issubdtype(array.dtype, np.floating):  # bfloat16 and the 8-bit floats
         return array.astype(np.float32)
     if array.ndim == 0:
         raise TypeError(f"{name} must be a dense array of numbers, got {type(value).__name__}.")
@@ -100,10 +100,10 @@ def _is_real(kind: type) -> bool:
 def as_array(name: str, value: Any) -> Any:
     """`value` ready for `jit`.
 
-    Host data turns to floats here, as JAX would wrap large integers. It is copied, as JAX may read
-    it after the call has returned.
+    Host data is cast to floats here, as JAX would overflow large integers. It is copied, as JAX may
+    read it after the call has returned.
     """
-    if type(value) is np.ndarray and value.dtype.kind == "f":  # the usual case, made quick
+    if type(value) is np.ndarray and value.dtype.kind == "f":  # a fast path for the usual case
         return value.astype(float_dtype())
     if isinstance(value, jax.Array):
         return value

@@ -84,7 +84,7 @@ def by_rows(
         return compiled(on_device, model, *chunk, own, *more)
 
     first, structure = jax.tree.flatten(compute(0))
-    if is_traced(first):  # constants inside someone's `jit`
+    if is_traced(first):  # concrete arguments, but inside the caller's `jit`
         return whole(function, params, model, x, y, key, *more)
     if rows == (size,):
         return _awaited(jax.tree.unflatten(structure, first))
@@ -101,7 +101,7 @@ def by_rows(
 
 
 def _awaited(result: Any) -> Any:
-    """JAX reads NumPy params in place, so the caller must not get to change them too early."""
+    """Waits for the result, since JAX reads NumPy params in place and the caller may edit them."""
     return result if is_traced(result) else jax.block_until_ready(result)
 
 

@@ -12,13 +12,13 @@ from jmlp import checks
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class ColumnNames:
-    """`params["columns"]`. It has no leaves, so transformations and optimizers pass it by."""
+    """`params["columns"]`. It has no leaves, so transformations and optimizers ignore it."""
 
     names: tuple[str, ...]
 
 
 def entry(names: ColumnNames | None) -> dict[str, ColumnNames]:
-    """What params gain by these names."""
+    """The entry of the params that holds these names, if there are any."""
     return {"columns": names} if names else {}
 
 
@@ -46,7 +46,7 @@ def matched(name: str, table: Any, expected: ColumnNames | None) -> Any:
         if set(found.names) in map(set, _numbered(len(found.names))):
             raise ValueError(
                 f"{name} has numbered columns out of order: {reprlib.repr(found.names)}. Sort "
-                f"them, or pass {name}.to_numpy() to take them as they stand."
+                f"them, or pass {name}.to_numpy() to take them by position."
             )
         return table
     position = {column: i for i, column in enumerate(found.names)}
@@ -62,13 +62,13 @@ def matched(name: str, table: Any, expected: ColumnNames | None) -> Any:
 
 
 def matched_targets(y_val: Any, y: Any) -> Any:
-    """Validation targets in the order of `y`'s columns. A series' labels are rows, and stay."""
+    """Validation targets in the order of `y`'s columns. A series is returned unchanged."""
     frames = hasattr(y_val, "columns") and hasattr(y, "columns")
     return matched("y_val", y_val, names_of(y)) if frames else y_val
 
 
 def matched_if_alike(table: Any, expected: ColumnNames | None) -> Any:
-    """A frame that has just the expected columns, in their order; anything else as it is."""
+    """Reorders a frame that has exactly the expected columns. Anything else is unchanged."""
     found = names_of(table) if hasattr(table, "columns") else None
     alike = found and expected and sorted(found.names) == sorted(expected.names)
     return matched("A term's frame", table, expected) if alike else table

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, dataclass_transform
 import jax
 
 Params = dict[str, Any]
-Scalar = Any  # one number: on the host, or traced
+Scalar = Any  # a Python number, a NumPy or JAX scalar, or a tracer
 
 
 @dataclass_transform(frozen_default=True)
@@ -66,7 +66,7 @@ def _is_own_code(value: Any) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _intern(skeleton: Description) -> Description:
-    """One object for equal skeletons, which `jit` then matches by identity at no cost."""
+    """One object for equal static parts, so that `jit` compares them by identity."""
     return skeleton
 
 

@@ -1,4 +1,4 @@
-"""Seeing inside a network: one pass laid open, its units' health, and its derivatives."""
+"""Inspecting a network: values by layer, dead and saturated units, and derivatives."""
 
 import dataclasses
 import itertools
@@ -25,12 +25,22 @@ _MOSTLY = 0.9  # of the rows
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class LayerTrace:
-    """One layer's part in a pass.
+    """One layer's values in a forward and backward pass, from `trace`.
 
     Attributes:
-        name: Its place in the pass and its class, such as `"0 Dense"`.
+        name: Its position in the pass and its class, such as `"0 Dense"`.
+        pre_activations: Its values before the activation function.
+        activations: Its outputs.
         error_signals: The loss's gradient at the pre-activations; None without targets.
         gradients: The loss's gradient for this layer's params; None without targets.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> found = jmlp.diagnostics.trace(params, model, np.ones((5, 3)), np.zeros(5))
+        >>> found.layers[0].error_signals.shape, found.layers[0].gradients["w"].shape
+        ((5, 8), (3, 8))
     """
 
     name: str = dataclasses.field(metadata={"static": True})
@@ -41,14 +51,40 @@ class LayerTrace:
 
 
 class Trace(NamedTuple):
-    """The layers in the order they finish, the head last, and the loss if targets were given."""
+    """The result of `trace`.
+
+    Attributes:
+        layers: A `LayerTrace` for each layer, in the order they finish, and last for the head.
+        loss: The mean loss; None without targets.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> found = jmlp.diagnostics.trace(params, model, np.ones((5, 3)), np.zeros(5))
+        >>> len(found.layers), found.loss.shape
+        (2, ())
+    """
 
     layers: list[LayerTrace]
     loss: Array | None
 
 
 class Health(NamedTuple):
-    """The shares of a layer's units that are dead, and saturated."""
+    """One layer's entry in `unit_health`.
+
+    Attributes:
+        dead: The fraction of its units that are dead.
+        saturated: The fraction of its units that are saturated.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> health = jmlp.diagnostics.unit_health(params, model, np.zeros((5, 3)))
+        >>> print(health["0 Dense"].saturated)  # a ReLU is unbounded
+        0.0
+    """
 
     dead: Array
     saturated: Array
@@ -80,7 +116,7 @@ def _one_network(params: Params, model: AnyModel, x: Any, member: int) -> tuple[
 def _visits(
     params: Params, model: Model, x: Array, key: Any, nudges: Any
 ) -> tuple[list[_Visit], Array]:
-    """The real forward pass, with a nudge added to each layer's pre-activations."""
+    """The real forward pass, with a perturbation added to each layer's pre-activations."""
     visits, nudges = [], iter(nudges)
 
     def probe(layer: Layer, own: Params, z: Array) -> Array:
@@ -105,10 +141,35 @@ def trace(
     key: Array | None = None,
     member: int = 0,
 ) -> Trace:
-    """One forward pass and, given `y`, one backward pass of the mean loss.
+    """Records every layer's values in one forward pass and, given `y`, one backward pass.
 
     Layers inside a `Residual` appear before it. The head's activations are its probabilities if it
-    has any, else its raw outputs. Of an ensemble it shows one `member`.
+    has any, and otherwise its raw outputs.
+
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: Inputs of shape `(..., features)`, in your units.
+        y: The targets. With them, it also records the gradients of the mean loss.
+        key: A JAX random key that turns dropout on.
+        member: Which member of an ensemble to use.
+
+    Returns:
+        A `Trace`.
+
+    Raises:
+        ValueError: An array does not match the model, or there is no such member.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> found = jmlp.diagnostics.trace(params, model, np.ones((5, 3)), np.zeros(5))
+        >>> [(layer.name, layer.activations.shape) for layer in found.layers]
+        [('0 Dense', (5, 8)), ('1 Mean', (5, 1))]
+
+    References:
+        Rumelhart, Hinton and Williams, *Learning Representations by Back-Propagating Errors*, 1986.
     """
     params, model, x = _one_network(params, model, x, member)
     y = None if y is None else checks.as_array("y", y)
@@ -143,10 +204,30 @@ def _trace(params: Params, model: Model, x: Array, y: Array | None, seed: Any) -
 
 
 def unit_health(params: Params, model: AnyModel, x: Any, *, member: int = 0) -> dict[str, Health]:
-    """For each layer with an activation, by its name in `trace`, the health of its units on `x`.
+    """Finds the dead and the saturated units in each layer that has an activation.
 
     A unit is dead if it gives exactly 0 for every row. It is saturated if its activation is bounded
-    and has a slope below 0.01 for nine rows in ten.
+    and has a slope below 0.01 for at least 90% of the rows.
+
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: Inputs of shape `(..., features)`, in your units.
+        member: Which member of an ensemble to use.
+
+    Returns:
+        A `Health` for each such layer, under its name in `trace`.
+
+    Raises:
+        ValueError: An array does not match the model, or there is no such member.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> health = jmlp.diagnostics.unit_health(params, model, np.zeros((5, 3)))
+        >>> print(health["0 Dense"].dead)  # zero inputs and zero biases
+        1.0
     """
     params, model, x = _one_network(params, model, x, member)
     health = _health(params, model, x.reshape(-1, model.features))
@@ -172,7 +253,28 @@ def _health(params: Params, model: Model, x: Array) -> dict[str, Health]:
 
 
 def per_example_gradients(params: Params, model: AnyModel, x: Any, y: Any) -> Params:
-    """The gradient of each row's loss, stacked on a leading axis. Their mean is the gradient."""
+    """Computes the gradient of each row's loss. Their mean is the gradient of `jmlp.loss`.
+
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: Inputs of shape `(rows, features)`.
+        y: The targets of those rows.
+
+    Returns:
+        A pytree like `params`, with a leading axis over the rows.
+
+    Raises:
+        ValueError: An array does not match the model.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> x, y = np.ones((5, 3)), np.zeros(5)
+        >>> jmlp.diagnostics.per_example_gradients(params, model, x, y)["head"]["w"].shape
+        (5, 8, 1)
+    """
     x = _inputs(params, model, x)
     y = model.head.read_targets(checks.as_array("y", y), x.shape[:-1])
     grads: Params = _per_example(params, model, x, y)
@@ -183,9 +285,25 @@ _per_example = ModelFunction(jax.vmap(jax.grad(functional.loss), in_axes=(None, 
 
 
 def input_jacobian(params: Params, model: AnyModel, x: Any) -> Array:
-    """The derivatives of each row's prediction, or probabilities: `(..., *outputs, features)`.
+    """Differentiates each row's prediction, or a classifier's probabilities, by its inputs.
 
-    Both sides are in the user's units.
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: Inputs of shape `(..., features)`, in your units.
+
+    Returns:
+        An array `(..., *outputs, features)`, with inputs and outputs both in your units.
+
+    Raises:
+        ValueError: `params` or `x` does not match the model.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> jmlp.diagnostics.input_jacobian(params, model, np.ones((5, 3))).shape
+        (5, 3)
     """
     x = _inputs(params, model, x)
     jacobian: Array = _jacobian(network(params), model, x)
@@ -202,7 +320,32 @@ def _jacobian(params: Params, model: AnyModel, x: Array) -> Array:
 def hessian_vector_product(
     params: Params, model: AnyModel, x: Any, y: Any, vector: Params
 ) -> Params:
-    """The Hessian of the loss times `vector`, a pytree like `params`, without forming it."""
+    """Multiplies the Hessian of `jmlp.loss` by a vector, without forming the Hessian.
+
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: Inputs of shape `(..., features)`, in your units.
+        y: The targets of those rows.
+        vector: A pytree like `params`.
+
+    Returns:
+        The product, a pytree like `params`.
+
+    Raises:
+        ValueError: An array does not match the model.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> x, y = np.ones((5, 3)), np.zeros(5)
+        >>> jmlp.diagnostics.hessian_vector_product(params, model, x, y, params)["head"]["w"].shape
+        (8, 1)
+
+    References:
+        Pearlmutter, *Fast Exact Multiplication by the Hessian*, 1994.
+    """
     product: Params = _hvp(
         params, model, _inputs(params, model, x), checks.as_array("y", y), vector
     )
@@ -217,11 +360,22 @@ def _hvp(params: Params, model: AnyModel, x: Array, y: Array, vector: Params) ->
 def check_layer(layer: Layer, features: int, *, tolerance: float = 1e-5) -> float:
     """Checks a layer's derivatives against finite differences, in float64, on random rows.
 
+    Args:
+        layer: The layer, usually one of your own.
+        features: The number of inputs to give it.
+        tolerance: The largest relative error to accept.
+
     Returns:
-        The largest relative error.
+        The largest relative error found.
 
     Raises:
-        ValueError: The error is above `tolerance`, or the layer mixes rows.
+        ValueError: The error is above `tolerance`, one row's output depends on other rows, or the
+            output does not have the layer's `output_width`.
+
+    Examples:
+        >>> import jmlp
+        >>> jmlp.diagnostics.check_layer(jmlp.layers.SmoothClip(), features=3) < 1e-6
+        True
     """
     with jax.enable_x64(True):
         rng, key = np.random.default_rng(0), jax.random.key(0)

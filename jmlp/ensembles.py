@@ -1,4 +1,4 @@
-"""`Ensemble`: several networks of one description, which together answer as a model does."""
+"""`Ensemble`: several networks of one architecture, with the same methods as `Model`."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,22 @@ from jmlp.randomness import key_of, member_seed, seed_of, subkey
 
 
 class Ensemble(Description):
-    """`size` copies of `member`, each with weights of its own on the params' leading axis."""
+    """The description of several networks of one architecture. `ensemble` builds it.
+
+    Args:
+        member: The architecture of each network.
+        size: The number of networks, which is the length of every param's leading axis.
+
+    Raises:
+        TypeError: `member` is not a `Model`.
+
+    Examples:
+        >>> import jmlp
+        >>> single = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> model = jmlp.ensemble(single, 5)
+        >>> model.size, model.member == single
+        (5, True)
+    """
 
     member: Model
     size: int
@@ -111,5 +126,30 @@ AnyModel = Model | Ensemble
 
 
 def ensemble(model: Model, n: int) -> Ensemble:
-    """A model made of `n` independent copies of `model`, whose predictions are their mixture."""
+    """Describes an ensemble of `n` independently trained copies of a model.
+
+    Every function that takes a model takes an ensemble. Its predictive distribution is the equal
+    mixture of its members', or their average if the head has no distribution.
+
+    Args:
+        model: The architecture of each member.
+        n: The number of members.
+
+    Returns:
+        The `Ensemble`. Its params have a leading axis over the members.
+
+    Raises:
+        TypeError: `model` is not a `Model`. Ensembles do not nest.
+        ValueError: `n` is below 1.
+
+    Examples:
+        >>> import jax, jmlp
+        >>> model = jmlp.ensemble(jmlp.mlp(3, [8], jmlp.heads.Gaussian()), 4)
+        >>> jmlp.init(jax.random.key(0), model)["layers"][0]["w"].shape
+        (4, 3, 8)
+
+    References:
+        Lakshminarayanan, Pritzel and Blundell, *Simple and Scalable Predictive Uncertainty
+        Estimation using Deep Ensembles*, 2017.
+    """
     return Ensemble(model, n)

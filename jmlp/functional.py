@@ -34,7 +34,7 @@ def _compiled(function: Callable[..., Any]) -> ModelFunction:
 
 
 def _row_by_row(answer: Callable[[Array, Any], Array], x: Array, key: Array | None) -> Array:
-    """`answer(x, key)` with a key for each row's number, so that chunks draw as the whole does."""
+    """`answer(x, key)` with a key for each row index, so that chunking changes no draw."""
     if key is None:
         return answer(x, None)
     rows = x.reshape(-1, x.shape[-1])
@@ -93,9 +93,28 @@ def mean_loss(losses: Array, weight: Array | None) -> Array:
 
 
 def init(key: Array, model: AnyModel, x: Any = None, y: Any = None) -> Params:
-    """Fresh params: `{"layers": [{"w": (in, out), "b": (out,)}, ...], "head": {...}}`.
+    """Draws a model's initial params.
 
-    Given rows `x`, and perhaps their targets `y`, it adds the scaling that `fit` would learn.
+    Args:
+        key: A JAX random key.
+        model: A model or an ensemble.
+        x: Training inputs, `(rows, features)`. If given, the params also hold the scaling that
+            `fit` would learn from them, and a data frame's column names.
+        y: The targets of those rows, to scale them too.
+
+    Returns:
+        `{"layers": [{"w": (in, out), "b": (out,)}, ...], "head": {...}}`, and `"scaling"` if
+        `x` is given. An ensemble's arrays have a leading member axis.
+
+    Raises:
+        ValueError: `y` is given without `x`, the rows are not finite or have the wrong shape, or
+            the network does not fit in memory.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> jax.tree.map(np.shape, jmlp.init(jax.random.key(0), model))
+        {'head': {'b': (1,), 'w': (8, 1)}, 'layers': [{'b': (8,), 'w': (3, 8)}]}
     """
     check_model(model)
     host.refuse_forked()
@@ -123,17 +142,53 @@ def _finite_rows(name: str, rows: Any) -> Any:
 
 
 def forward(params: Params, model: AnyModel, x: Any, *, key: Array | None = None) -> Array:
-    """The head's raw outputs, `(..., outputs)`. A key turns dropout on.
+    """Computes the head's raw outputs, such as logits.
 
-    After `fit` these are on the scaled targets; `predict` answers in the user's units.
+    If the params hold a scaling, these refer to the scaled targets. `predict` uses your units.
+
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: Inputs of shape `(..., features)`, in your units.
+        key: A JAX random key that turns dropout on.
+
+    Returns:
+        An array `(..., model.head.width)`. An ensemble's has a leading member axis.
+
+    Raises:
+        ValueError: `params` or `x` does not match the model.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Categorical(4))
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> jmlp.forward(params, model, np.ones((5, 3))).shape
+        (5, 4)
     """
     return whole(_forward, params, model, x, key=key)  # type: ignore[no-any-return]
 
 
 def hidden(params: Params, model: AnyModel, x: Any, *, key: Array | None = None) -> Array:
-    """The last hidden layer's activations, `(..., width)`: what the head sees.
+    """Computes the last hidden layer's activations, which are the head's inputs.
 
-    An ensemble's have a leading member axis. A key turns dropout on.
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: Inputs of shape `(..., features)`, in your units.
+        key: A JAX random key that turns dropout on.
+
+    Returns:
+        An array `(..., width)`. An ensemble's has a leading member axis.
+
+    Raises:
+        ValueError: `params` or `x` does not match the model.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> jmlp.hidden(params, model, np.ones((5, 3))).shape
+        (5, 8)
     """
     return whole(_hidden, params, model, x, key=key)  # type: ignore[no-any-return]
 
@@ -148,9 +203,34 @@ def loss(
     sample_weight: Any = None,
     l2: Any = 0.0,
 ) -> Array:
-    """The head's mean loss over the rows, plus `l2 * sum(w**2)`. A key turns dropout on.
+    """Computes the head's mean loss over the rows, plus `l2 * sum(w**2)`.
 
-    After `fit` it is on the scaled targets. A label that the head does not know makes it NaN.
+    If the params hold a scaling, the loss is on the scaled targets. An ensemble's loss is the mean
+    of its members' losses.
+
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: Inputs of shape `(..., features)`, in your units.
+        y: Targets of shape `(..., *model.head.target_shape)`, in your units.
+        key: A JAX random key that turns dropout on.
+        sample_weight: A weight for each row, or for each target, which makes the mean a weighted
+            one. A target of weight 0 may be NaN.
+        l2: The factor of the penalty on the weight matrices. Biases have none.
+
+    Returns:
+        A scalar. It is NaN if a weight is negative, or if the head does not accept a target.
+
+    Raises:
+        ValueError: An array does not match the model, or `l2` is negative.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> grads = jax.grad(jmlp.loss)(params, model, np.ones((5, 3)), np.zeros(5))
+        >>> grads["layers"][0]["w"].shape
+        (3, 8)
     """
     l2 = checks.number("l2", l2, 0, closed=True)
     value: Array = whole(
@@ -167,15 +247,41 @@ def loss(
 
 
 def predict(params: Params, model: AnyModel, x: Any, *, key: Array | None = None) -> Array:
-    """The head's prediction, in the user's units. A key gives one draw of Monte Carlo dropout.
+    """Predicts the targets, in your units.
 
-    A row that holds NaN gets NaN, or the label -1.
+    Outside `jit` it works in chunks, so memory use is bounded for any number of rows. An ensemble
+    averages its members' predictions, or their probabilities if it is a classifier.
+
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: Inputs of shape `(..., features)`, in your units.
+        key: A JAX random key, for one draw of Monte Carlo dropout.
+
+    Returns:
+        The head's prediction for each row: a mean, a median, quantiles or a label. A row that
+        holds NaN gets NaN, or the label -1.
+
+    Raises:
+        ValueError: `params` or `x` does not match the model.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> jmlp.predict(params, model, np.ones((5, 3))).shape
+        (5,)
+        >>> jax.grad(jmlp.predict, argnums=2)(params, model, np.ones(3)).shape
+        (3,)
+
+    References:
+        Gal and Ghahramani, *Dropout as a Bayesian Approximation*, 2016.
     """
     if key is not None or not _is_one_row(x) or not isinstance(model, AnyModel):
         return by_rows(_predict, params, model, x, key=key)  # type: ignore[no-any-return]
     host.refuse_forked()
     answer: Array = _predict.bind(model)(params, model, x)
-    # JAX reads `x` in place, so wait for it: that is quicker than a copy.
+    # JAX reads `x` asynchronously without copying it. Waiting is quicker than copying.
     return answer if isinstance(answer, jax.core.Tracer) else answer.block_until_ready()
 
 
@@ -185,12 +291,57 @@ def _is_one_row(x: Any) -> bool:
 
 
 def predict_proba(params: Params, model: AnyModel, x: Any, *, key: Array | None = None) -> Array:
-    """`(..., classes)` for `Categorical`; for `Bernoulli`, the chance that each label is 1."""
+    """Predicts a classifier's probabilities. An ensemble averages those of its members.
+
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: Inputs of shape `(..., features)`, in your units.
+        key: A JAX random key, for one draw of Monte Carlo dropout.
+
+    Returns:
+        For `Categorical`, an array `(..., classes)`. For `Bernoulli`, the probability that each
+        label is 1, in the shape of the targets.
+
+    Raises:
+        TypeError: The head is not a classifier.
+        ValueError: `params` or `x` does not match the model.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Categorical(4))
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> jmlp.predict_proba(params, model, np.zeros(3)).tolist()
+        [0.25, 0.25, 0.25, 0.25]
+    """
     return by_rows(_proba, params, model, x, key=key)  # type: ignore[no-any-return]
 
 
 def log_prob(params: Params, model: AnyModel, x: Any, y: Any) -> Array:
-    """The log density, in the user's units, or the log probability of each row's target."""
+    """Computes the log density, or the log probability, of each row's target.
+
+    Densities are in your units. An ensemble's distribution is the equal mixture of its members'.
+
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: Inputs of shape `(..., features)`, in your units.
+        y: Targets of shape `(..., *model.head.target_shape)`, in your units.
+
+    Returns:
+        One value for each row. With several targets, it is their joint value.
+
+    Raises:
+        TypeError: The head has no distribution, or `y` is None.
+        ValueError: `params`, `x` or `y` does not match the model.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Categorical(4))
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> print(f"{np.exp(jmlp.log_prob(params, model, np.zeros(3), 2)):.2f}")
+        0.25
+    """
     if y is None:
         raise TypeError("log_prob needs targets, but y is None.")
     return by_rows(_log_prob, params, model, x, y)  # type: ignore[no-any-return]
@@ -199,7 +350,33 @@ def log_prob(params: Params, model: AnyModel, x: Any, y: Any) -> Array:
 def predict_interval(
     params: Params, model: AnyModel, x: Any, level: float = 0.9
 ) -> tuple[Array, Array]:
-    """`(low, high)`: the central interval that holds each target with probability `level`."""
+    """Predicts the central interval that holds each target with probability `level`.
+
+    Its ends are the quantiles `(1 - level) / 2` and `(1 + level) / 2` of the predicted
+    distribution. For an ensemble, that is the mixture of its members' distributions.
+
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: Inputs of shape `(..., features)`, in your units.
+        level: A probability between 0 and 1.
+
+    Returns:
+        `(low, high)`, each in the shape of the targets and in your units.
+
+    Raises:
+        TypeError: The head has no quantiles.
+        ValueError: A `Quantile` head does not learn both ends, or an argument is out of range or
+            does not match the model.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Gaussian())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> low, high = jmlp.predict_interval(params, model, np.zeros(3), level=0.9)
+        >>> print(f"{low:.2f} to {high:.2f}")
+        -1.14 to 1.14
+    """
     check_model(model)
     tail = (1 - checks.number("level", level, 0, 1)) / 2
     if isinstance(tail, float):
@@ -210,17 +387,57 @@ def predict_interval(
 
 
 def predict_variance(params: Params, model: AnyModel, x: Any) -> tuple[Array, Array]:
-    """`(noise, disagreement)`, which add up to the variance of each target, in the user's units.
+    """Predicts each target's variance, as an aleatoric and an epistemic part.
 
-    `noise` is the variance that the head has learned. `disagreement` is the variance of the
-    members' predictions, and 0 for a single model.
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: Inputs of shape `(..., features)`, in your units.
+
+    Returns:
+        `(noise, disagreement)`, in your units, which add up to the variance. `noise` is the
+        variance that the head has learned, averaged over any members. `disagreement` is the
+        variance of the members' predictions, and 0 for a single model.
+
+    Raises:
+        TypeError: The head has no variance.
+        ValueError: `params` or `x` does not match the model.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.ensemble(jmlp.mlp(3, [8], jmlp.heads.Gaussian()), 4)
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> noise, disagreement = jmlp.predict_variance(params, model, np.ones((5, 3)))
+        >>> noise.shape, bool((disagreement > 0).all())
+        ((5,), True)
     """
     noise, disagreement = by_rows(_variances, params, model, x)
     return noise, disagreement
 
 
 def predict_members(params: Params, model: Ensemble, x: Any, *, key: Array | None = None) -> Array:
-    """Each member's `predict`, stacked on a leading axis."""
+    """Computes `predict` for each member of an ensemble.
+
+    Args:
+        params: The ensemble's params.
+        model: An ensemble.
+        x: Inputs of shape `(..., features)`, in your units.
+        key: A JAX random key, for one draw of Monte Carlo dropout.
+
+    Returns:
+        The members' predictions, stacked on a leading axis.
+
+    Raises:
+        TypeError: `model` is not an ensemble.
+        ValueError: `params` or `x` does not match the model.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.ensemble(jmlp.mlp(3, [8], jmlp.heads.Gaussian()), 4)
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> jmlp.predict_members(params, model, np.ones((5, 3))).shape
+        (4, 5)
+    """
     if not isinstance(model, Ensemble):
         raise TypeError(f"predict_members needs a jmlp.ensemble, got {type(model).__name__}.")
     each = by_rows(_members, params, model, x, key=key)
@@ -231,5 +448,26 @@ def predict_members(params: Params, model: Ensemble, x: Any, *, key: Array | Non
 
 
 def sample(key: Array, params: Params, model: AnyModel, x: Any) -> Array:
-    """One draw of the target for each row, in the user's units. Dropout is off."""
+    """Draws one target for each row from the predicted distribution. Dropout is off.
+
+    Args:
+        key: A JAX random key.
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: Inputs of shape `(..., features)`, in your units.
+
+    Returns:
+        The draws, in the shape of the targets and in your units.
+
+    Raises:
+        TypeError: The head has no distribution.
+        ValueError: `params` or `x` does not match the model.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Gaussian())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> jmlp.sample(jax.random.key(1), params, model, np.ones((5, 3))).shape
+        (5,)
+    """
     return by_rows(_sample, params, model, x, key=seed_of(key))  # type: ignore[no-any-return]

@@ -15,7 +15,7 @@ from jmlp.checks import HostArray
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_ALIGNMENT = 64  # on a CPU, `jax.device_put` copies any buffer that is not aligned so
+_ALIGNMENT = 64  # on a CPU, `jax.device_put` copies a buffer without this alignment
 _SETTINGS = (
     "enable_x64",
     "default_matmul_precision",
@@ -37,7 +37,7 @@ def _note_fork() -> None:
 
 
 def refuse_forked() -> None:
-    """Raises in a forked child of a process that has computed, where JAX would hang."""
+    """Raises in a forked child of a process that has used JAX, where JAX would hang."""
     global _used
     if not _used and hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_note_fork)
@@ -70,7 +70,7 @@ def shareable(shape: tuple[int, ...], dtype: Any, *, zeros: bool = False) -> Hos
 
 @contextlib.contextmanager
 def workers(count: int) -> Iterator[ThreadPoolExecutor]:
-    """A thread pool that drops its queue on the way out, so that Ctrl-C is quick."""
+    """A thread pool that cancels queued work on exit, so that Ctrl-C is quick."""
     pool = ThreadPoolExecutor(count)
     try:
         yield pool
@@ -79,7 +79,7 @@ def workers(count: int) -> Iterator[ThreadPoolExecutor]:
 
 
 def in_parallel(function: Callable[[int], T], items: range) -> list[T]:
-    """`function` of each item, shared over the cores if there are enough items to pay for it."""
+    """`function` of each item, on a thread for each core unless there are very few items."""
     if len(items) < 4:
         return [function(item) for item in items]
     with workers(cores()) as pool:

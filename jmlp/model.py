@@ -23,7 +23,28 @@ from jmlp.randomness import Stream, subkey
 
 
 class Model(Description):
-    """A network of `features` inputs, hidden `layers` and a `head`. It holds no weights."""
+    """The description of a network: its inputs, hidden layers and head. It holds no weights.
+
+    A model is immutable, compares by value and is a pytree, so it passes through `jax.jit` as it
+    is. Use it through the functions of `jmlp`, such as `init`, `fit` and `predict`.
+
+    Args:
+        features: The number of inputs.
+        layers: The hidden layers, in order, from `jmlp.layers`. It may be empty.
+        head: The output layer and loss, from `jmlp.heads`.
+
+    Raises:
+        TypeError: `layers` is not a list of layers, or `head` is not a head.
+
+    Examples:
+        >>> import jmlp
+        >>> print(jmlp.Model(3, [jmlp.layers.Dense(8, "tanh")], jmlp.heads.Mean()))
+        Model with 41 parameters
+                           width  parameters
+          input                3           0
+          Dense(8, tanh)       8          32
+          Mean()               1           9
+    """
 
     features: int
     layers: Sequence[Layer]
@@ -86,7 +107,7 @@ class Model(Description):
     ) -> Array:
         """The head's `loss` or `log_prob` of each row, on scaled targets. Bad labels give NaN.
 
-        Targets of no `weight` are not looked at. Weights for each target count within their row.
+        Targets of zero `weight` are ignored. Per-target weights are normalized within each row.
         """
         rows, compute = outputs.shape[:-1], getattr(self.head, method)
         y = self.targets(y, rows, weight, _at_least_float32(outputs.dtype))
@@ -104,7 +125,7 @@ class Model(Description):
         return values if accepted is None else jnp.where(accepted, values, jnp.nan)
 
     def targets(self, y: Array, rows: tuple[int, ...], weight: Any, dtype: Any) -> Array:
-        """`y` in the head's shape, with a valid stand-in for each NaN of no weight."""
+        """`y` in the head's shape, with a valid placeholder for each NaN of zero weight."""
         targets: Array = self.head.read_targets(jnp.asarray(y, dtype), rows)
         return targets if weight is None else weights.filled(targets, weight)
 
@@ -114,9 +135,9 @@ class Model(Description):
         return self.score(params, self.forward(params, x, key), y, weight)
 
     def _outputs(self, params: Params, x: Array, key: Array | None = None) -> Array:
-        """`forward`, with NaN for rows that hold one, whatever the layers make of it."""
+        """`forward`, with NaN for every row that holds a NaN, even if a layer would drop it."""
         outputs = self.forward(params, x, key)
-        # Not a constant NaN: on jax 0.10, the compiler turns `exp` of one into garbage.
+        # Not a constant NaN: on jax 0.10, the compiler miscompiles `exp` of a constant NaN.
         return outputs + jnp.sum(0 * x, axis=-1, keepdims=True).astype(outputs.dtype)
 
     def predict(self, params: Params, x: Array, key: Array | None) -> Array:
@@ -163,10 +184,28 @@ def mlp(
     dropout: float = 0.0,
     init: str | Initializer | None = None,
 ) -> Model:
-    """A `Model` of `Dense` layers with the widths in `hidden`, each followed by any dropout.
+    """Describes a multilayer perceptron of `Dense` layers.
 
-    >>> mlp(8, [64], heads.Mean(), activation="tanh").layers == (layers.Dense(64, "tanh"),)
-    True
+    Args:
+        features: The number of inputs.
+        hidden: The width of each hidden layer. An empty list gives a linear model.
+        head: The output layer and loss, from `jmlp.heads`.
+        activation: The activation of every hidden layer: a name that `Dense` knows, or a function.
+        dropout: The rate of a `Dropout` after each hidden layer. With 0 there is none.
+        init: The initializer of the hidden layers. By default, it suits the activation.
+
+    Returns:
+        The `Model`. `init` or `fit` gives it params.
+
+    Raises:
+        TypeError: `hidden` is not a list of integers, or `head` is not a head.
+        ValueError: A name is unknown, or a number is out of range.
+
+    Examples:
+        >>> import jmlp
+        >>> model = jmlp.mlp(8, [64], jmlp.heads.Mean(), activation="tanh", dropout=0.1)
+        >>> model.layers == (jmlp.layers.Dense(64, "tanh"), jmlp.layers.Dropout(0.1))
+        True
     """
     if not isinstance(hidden, Iterable):
         raise TypeError(f"hidden must be a list of widths, such as [64, 64]; got {hidden!r}.")
@@ -185,7 +224,7 @@ def initialize(key: Any, model: Any) -> Params:
 
 
 def param_shapes(model: Any) -> Params:
-    """The params that `init` would give, as shapes alone."""
+    """The params that `init` would give, as shapes and dtypes only."""
     return _param_shapes(jax.tree.structure(model), checks.float_dtype()).copy()
 
 

@@ -1,4 +1,4 @@
-"""Params as a whole: their names, which of them learn, and whether they fit a model."""
+"""The params pytree: its leaves' names, which are trainable, and whether they match a model."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -36,7 +36,23 @@ def for_members(tree: Any, model: AnyModel) -> Any:
 
 
 def weight_mask(params: Params) -> Params:
-    """True at the weight matrices, the leaves named `"w"`; for `optax.adamw(mask=weight_mask)`."""
+    """Marks the weight matrices: the leaves named `"w"`, outside `params["extra"]`.
+
+    `l2` applies to these. Pass the function to optax, as in `optax.adamw(1e-3, mask=weight_mask)`.
+
+    Args:
+        params: A model's params.
+
+    Returns:
+        A pytree like `params`, with True for each weight matrix and False elsewhere.
+
+    Examples:
+        >>> import jax, jmlp
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> jmlp.weight_mask(params)["head"]
+        {'b': False, 'w': True}
+    """
     matrix, extra = jax.tree_util.DictKey("w"), jax.tree_util.DictKey("extra")
     mask: Params = jax.tree.map_with_path(
         lambda path, _: path[-1] == matrix and path[0] != extra, params
@@ -51,7 +67,7 @@ def squared_weights(params: Params) -> Any:
 
 
 def learns(params: Params, model: AnyModel, freeze: Sequence[str] = ()) -> Params:
-    """A pytree like `params`: True where they learn, and are under no name in `freeze`."""
+    """A pytree like `params`: True for trainable leaves that `freeze` does not name."""
     mask = jax.tree.map(lambda _: True, params)
     mask |= jax.tree.map(lambda _: False, scaling.split(params)[1])
     mask["layers"] = learns_all(model.member.layers, params["layers"])
@@ -67,10 +83,27 @@ def is_under(name: str, part: str) -> bool:
 
 
 def partition(params: Params, model: AnyModel) -> tuple[Params, Params]:
-    """Sets apart the params that never learn: the scaling, and a layer's fixed arrays.
+    """Splits params into the trainable ones and the fixed ones, for a sampler or your own loop.
+
+    The fixed ones are the scaling, and a layer's constant arrays, such as `Fourier`'s frequencies.
+
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
 
     Returns:
         `(learned, fixed)`: two pytrees like `params`, each with None where the other has a leaf.
+
+    Raises:
+        ValueError: `params` does not match the model.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> params = jmlp.init(jax.random.key(0), model, x=np.eye(3))
+        >>> learned, fixed = jmlp.partition(params, model)
+        >>> learned["scaling"]["x"]["shift"], fixed["head"]["w"]
+        (None, None)
     """
     check_params(params, model)
     mask = learns(params, model)
@@ -81,7 +114,23 @@ def partition(params: Params, model: AnyModel) -> tuple[Params, Params]:
 
 
 def combine(learned: Params, fixed: Params) -> Params:
-    """The params that `partition` split into `learned` and `fixed`."""
+    """Joins the two pytrees that `partition` returned.
+
+    Args:
+        learned: The trainable params, perhaps updated.
+        fixed: The fixed params.
+
+    Returns:
+        The complete params.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> params = jmlp.init(jax.random.key(0), model, x=np.eye(3))
+        >>> learned, fixed = jmlp.partition(params, model)
+        >>> jmlp.combine(learned, fixed)["head"]["w"] is params["head"]["w"]
+        True
+    """
     params: Params = jax.tree.map(
         lambda a, b: b if a is None else a, learned, fixed, is_leaf=lambda node: node is None
     )
@@ -105,7 +154,7 @@ def expected_shapes(model: AnyModel, names: Any) -> Params:
 
 
 def check_model(model: Any) -> None:
-    """Raises unless `model` is one."""
+    """Raises unless `model` is a `Model` or an `Ensemble`."""
     if not isinstance(model, AnyModel):
         raise TypeError(
             f"model must come from jmlp.mlp, Model or ensemble; got {type(model).__name__}. "
@@ -126,7 +175,7 @@ def check_params(params: Params, model: AnyModel) -> None:
     if _shapes(given) == _shapes(_expected(model.member, given)):
         raise ValueError(
             "The params are those of one network, but the model is an ensemble. Pass model.member "
-            "with them, as in a term or a loss of your own, which sees one member at a time."
+            "with them. A term or a custom loss gets the params of one member at a time."
         )
     check_leaves(given, _expected(model, given))
 
@@ -145,7 +194,7 @@ def check_leaves(given: dict[str, Any], expected: dict[str, Any]) -> None:
     def describe(leaves: dict[str, Any], name: str) -> str:
         return f"shape {jnp.shape(leaves[name])}" if name in leaves else "no such leaf"
 
-    # Layers first, as a reader of the model would meet them.
+    # Report a mismatch in the layers before one in the head or the scaling.
     for name in sorted(expected | given, key=lambda name: not name.startswith("layers")):
         if describe(given, name) != describe(expected, name):
             raise ValueError(

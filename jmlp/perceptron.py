@@ -15,7 +15,7 @@ from jmlp.checks import HostArray
 from jmlp.randomness import Stream, generator, seed_of
 
 DUAL_ROW_LIMIT = 20_000  # its Gram matrix then takes 1.6 GB
-_VISITS = 2**18  # rows visited in a compiled call, between which Ctrl-C can land
+_VISITS = 2**18  # rows in one compiled call; Ctrl-C takes effect between calls
 _KERNEL_CELLS = 2**22
 
 Kernel = Callable[[Any, Any], Any]
@@ -27,10 +27,21 @@ class Perceptron:
 
     Attributes:
         w: The weights; None with a kernel, which has no explicit ones.
-        updates: The mistakes that were corrected.
-        converged: Whether a whole pass made no mistake.
+        b: The bias.
+        updates: The number of mistakes that were corrected.
+        epochs: The number of passes that were made.
+        converged: Whether the last pass made no mistake.
+        classes: The two labels, in increasing order.
         alpha: In the dual form, each row's updates times the learning rate.
+        kernel: The kernel, if one was given.
         support: With a kernel, the rows of positive `alpha`, and their `alpha * y`.
+
+    Examples:
+        >>> from jmlp import perceptron
+        >>> x, y = [[3, 3], [4, 3], [1, 1]], [1, 1, -1]
+        >>> found = perceptron.fit(x, y)
+        >>> found.updates, found.converged
+        (7, True)
     """
 
     w: HostArray | None
@@ -45,7 +56,24 @@ class Perceptron:
 
 
 def threshold_unit(x: Any, w: Any, threshold: Any) -> Array:
-    """McCulloch and Pitts's neuron: 1 where `x @ w` reaches the threshold, else 0."""
+    """McCulloch and Pitts's neuron: 1 where `x @ w >= threshold`, else 0.
+
+    Args:
+        x: Inputs of shape `(..., features)`.
+        w: The weights, `(features,)`.
+        threshold: The weighted sum from which the unit fires.
+
+    Returns:
+        0 or 1 for each row.
+
+    Examples:
+        >>> from jmlp import perceptron
+        >>> perceptron.threshold_unit([[0, 0], [0, 1], [1, 1]], [1, 1], 2).tolist()  # AND
+        [0.0, 0.0, 1.0]
+
+    References:
+        McCulloch and Pitts, *A Logical Calculus of the Ideas Immanent in Nervous Activity*, 1943.
+    """
     return jnp.heaviside(_affine(w, -threshold, x), 1.0)
 
 
@@ -59,10 +87,36 @@ def fit(
     epochs: int = 1000,
     key: Array | None = None,
 ) -> Perceptron:
-    """Visits the rows until a pass makes no mistake, or for `epochs` passes.
+    """Trains a perceptron by Rosenblatt's rule, until a pass over the rows makes no mistake.
 
-    At each mistake it adds `learning_rate * y * (x, 1)` to `(w, b)`, where y is +1 for the greater
-    of the two labels and -1 for the other. A key shuffles the rows in each pass.
+    At each mistake it adds `learning_rate * y * (x, 1)` to `(w, b)`, where `y` is +1 for the
+    greater of the two labels and -1 for the other.
+
+    Args:
+        x: Inputs of shape `(rows, features)`.
+        y: A label for each row. There must be exactly two distinct ones, of any type.
+        learning_rate: The positive factor of each update.
+        w: The initial weights. By default, zeros.
+        b: The initial bias.
+        epochs: The most passes to make.
+        key: A JAX random key, to shuffle the rows in each pass.
+
+    Returns:
+        A `Perceptron`. If the rows are not linearly separable, `converged` is False.
+
+    Raises:
+        ValueError: The shapes do not match, a value is not finite, or there are not two labels.
+
+    Examples:
+        >>> from jmlp import perceptron
+        >>> x, y = [[3, 3], [4, 3], [1, 1]], [1, 1, -1]
+        >>> found = perceptron.fit(x, y)
+        >>> found.w.tolist(), found.b
+        ([1.0, 1.0], -3.0)
+
+    References:
+        Rosenblatt, *The Perceptron: A Probabilistic Model for Information Storage and Organization
+        in the Brain*, 1958.
     """
     x, signs, classes = _read(x, y)
     start = np.append(_start("w", w, x.shape[1]), checks.number("b", b)).astype(x.dtype)
@@ -83,9 +137,37 @@ def fit_dual(
     epochs: int = 1000,
     key: Array | None = None,
 ) -> Perceptron:
-    """The same algorithm on the Gram matrix, for at most `DUAL_ROW_LIMIT` rows.
+    """Trains a perceptron in the dual form, which allows a kernel.
 
-    `kernel(a, b)` takes two matrices of rows and gives `(len(a), len(b))`; by default `a @ b.T`.
+    The decision function is `sum_i(alpha[i] * y[i] * (kernel(x[i], x) + 1))`, and a mistake on row
+    `i` adds `learning_rate` to `alpha[i]`.
+
+    Args:
+        x: Inputs of shape `(rows, features)`.
+        y: A label for each row. There must be exactly two distinct ones, of any type.
+        kernel: A function from two matrices of rows, `a` and `b`, to an array `(len(a), len(b))`.
+            By default, `a @ b.T`.
+        learning_rate: The positive size of each update.
+        alpha: The initial coefficient of each row. By default, zeros.
+        epochs: The most passes to make.
+        key: A JAX random key, to shuffle the rows in each pass.
+
+    Returns:
+        A `Perceptron`, with its `alpha`.
+
+    Raises:
+        ValueError: There are over 20,000 rows, whose Gram matrix would be too large; the kernel's
+            result has the wrong shape; or `fit` would refuse the data.
+
+    Examples:
+        >>> from jmlp import perceptron
+        >>> x, y = [[3, 3], [4, 3], [1, 1]], [1, 1, -1]
+        >>> perceptron.fit_dual(x, y).alpha.tolist()
+        [2.0, 0.0, 5.0]
+
+    References:
+        Aizerman, Braverman and Rozonoer, *Theoretical Foundations of the Potential Function Method
+        in Pattern Recognition Learning*, 1964.
     """
     if len(x) > DUAL_ROW_LIMIT:
         raise ValueError(
@@ -109,7 +191,21 @@ def fit_dual(
 
 
 def decision(found: Perceptron, x: Any) -> Array:
-    """The weighted sum whose sign decides, for `x` of `(..., features)`."""
+    """Computes the decision function, `x @ w + b` or its kernel form, whose sign picks the label.
+
+    Args:
+        found: The result of `fit` or `fit_dual`.
+        x: Inputs of shape `(..., features)`.
+
+    Returns:
+        One number for each row.
+
+    Examples:
+        >>> from jmlp import perceptron
+        >>> x, y = [[3, 3], [4, 3], [1, 1]], [1, 1, -1]
+        >>> perceptron.decision(perceptron.fit(x, y), x).tolist()
+        [3.0, 4.0, -1.0]
+    """
     if found.support is None:
         return _affine(found.w, found.b, x)
     rows, signed = found.support
@@ -121,7 +217,24 @@ def decision(found: Perceptron, x: Any) -> Array:
 
 
 def predict(found: Perceptron, x: Any) -> Any:
-    """One of the two labels for each row."""
+    """Predicts one of the two labels for each row.
+
+    Args:
+        found: The result of `fit` or `fit_dual`.
+        x: Inputs of shape `(..., features)`.
+
+    Returns:
+        `classes[1]` where `decision` is positive, and `classes[0]` elsewhere.
+
+    Raises:
+        ValueError: `x` is not finite. Under `jit`, a row that holds NaN gets -1.
+
+    Examples:
+        >>> from jmlp import perceptron
+        >>> x, y = [[3, 3], [4, 3], [1, 1]], [1, 1, -1]
+        >>> perceptron.predict(perceptron.fit(x, y), [[0, 0], [5, 5]]).tolist()
+        [-1, 1]
+    """
     sums = decision(found, x)
     if isinstance(sums, jax.core.Tracer):
         return jnp.where(jnp.isnan(sums), -1, jnp.asarray(found.classes)[(sums > 0).astype(int)])
@@ -130,20 +243,71 @@ def predict(found: Perceptron, x: Any) -> Any:
 
 
 def loss(w: Any, b: Any, x: Any, y: Any) -> Array:
-    """The perceptron criterion, `sum(max(0, -y * (x @ w + b)))`, for labels ±1, or 0 and 1."""
+    """Computes the perceptron criterion, `sum(max(0, -y * (x @ w + b)))`.
+
+    Args:
+        w: The weights, `(features,)`.
+        b: The bias.
+        x: Inputs of shape `(rows, features)`.
+        y: Labels that are ±1, or 0 and 1.
+
+    Returns:
+        A scalar; NaN if a label has another value.
+
+    Examples:
+        >>> from jmlp import perceptron
+        >>> x, y = [[3, 3], [4, 3], [1, 1]], [1, 1, -1]
+        >>> print(perceptron.loss([1, 1], 0, x, y))
+        2.0
+    """
     margins = _margins(w, b, x, y)
     return jnp.sum(jnp.where(margins > 0, 0, -margins))  # a row on the boundary has a gradient
 
 
 def margin(w: Any, b: Any, x: Any, y: Any) -> Array:
-    """The least distance of a row from the boundary; negative if any is on the wrong side."""
+    """Computes the geometric margin, `min(y * (x @ w + b)) / |w|`.
+
+    Args:
+        w: The weights, `(features,)`.
+        b: The bias.
+        x: Inputs of shape `(rows, features)`.
+        y: Labels that are ±1, or 0 and 1.
+
+    Returns:
+        The least distance of a row from the boundary; negative if any is on the wrong side.
+
+    Examples:
+        >>> from jmlp import perceptron
+        >>> x, y = [[3, 3], [4, 3], [1, 1]], [1, 1, -1]
+        >>> print(perceptron.margin([1, 0], -2, x, y))
+        1.0
+    """
     return jnp.min(_margins(w, b, x, y)) / jnp.sqrt(jnp.sum(jnp.square(jnp.asarray(w))))
 
 
 def mistake_bound(w: Any, b: Any, x: Any, y: Any) -> Array:
-    """Novikoff's bound on the updates from a zero start, given any `(w, b)` that separates.
+    """Computes Novikoff's bound on the number of updates that `fit` makes from a zero start.
 
-    It is `(R / margin)**2`, both over the rows `(x, 1)`; infinite if `(w, b)` does not separate.
+    The bound is `(radius / margin)**2`, with both taken over the extended rows `(x, 1)`. Any
+    `(w, b)` that separates the rows gives one.
+
+    Args:
+        w: The weights, `(features,)`.
+        b: The bias.
+        x: Inputs of shape `(rows, features)`.
+        y: Labels that are ±1, or 0 and 1.
+
+    Returns:
+        The bound; infinite if `(w, b)` does not separate the rows.
+
+    Examples:
+        >>> from jmlp import perceptron
+        >>> x, y = [[3, 3], [4, 3], [1, 1]], [1, 1, -1]
+        >>> print(perceptron.mistake_bound([1, 0], -2, x, y))
+        130.0
+
+    References:
+        Novikoff, *On Convergence Proofs on Perceptrons*, 1962.
     """
     least = jnp.min(_margins(w, b, x, y))
     radius = jnp.max(jnp.sum(jnp.square(checks.as_array("x", x)), axis=-1)) + 1
@@ -203,7 +367,7 @@ def _gram(kernel: Kernel | None, a: Any, b: Any) -> Any:
 def _train(
     dual: bool, rows: HostArray, state: Any, rate: float, epochs: int, key: Array | None
 ) -> tuple[Any, int, int, bool]:
-    """The last state, the updates, the passes, and whether the last pass was clean."""
+    """The last state, the updates, the passes, and whether the last pass made no mistake."""
     rate = rows.dtype.type(checks.number("learning_rate", rate, 0))
     epochs = checks.whole("epochs", epochs)
     stream = None if key is None else generator(np.asarray(seed_of(key)), Stream.SHUFFLE)

@@ -1,4 +1,4 @@
-"""Pictures of training and networks. Each draws on `ax`, or new axes, and returns it."""
+"""Plots of training runs and networks. They need Matplotlib, from the `plot` extra."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -39,7 +39,27 @@ def _legend(ax: Axes, handles: Sequence[Any], labels: Sequence[Any], **style: An
 
 
 def learning_curves(result: Result, metric: str = "loss", *, ax: Axes | None = None) -> Axes:
-    """Training and validation `"loss"` or `"accuracy"` by epoch; a dot marks the best epoch."""
+    """Draws the training and validation curves by epoch. A dot marks the best epoch.
+
+    Args:
+        result: The result of `jmlp.fit`.
+        metric: A key of `result.history`, such as `"loss"` or `"accuracy"`.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError: The history has no such metric.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> from jmlp import plot
+        >>> model, x = jmlp.mlp(3, [8], jmlp.heads.Mean()), np.eye(3)
+        >>> result = jmlp.fit(jax.random.key(0), model, x, x[0], epochs=5)
+        >>> plot.learning_curves(result).get_ylabel()
+        'loss'
+    """
     checks.named("metric", metric, result.history)
     ax = _axes(ax)
     names = [name for name in (metric, f"val_{metric}") if name in result.history]
@@ -63,7 +83,28 @@ def learning_curves(result: Result, metric: str = "loss", *, ax: Axes | None = N
 def decision_boundary(
     params: Params, model: AnyModel, x: Any, y: Any, *, ax: Axes | None = None
 ) -> Axes:
-    """A classifier's regions over two features, and the rows on top."""
+    """Draws a classifier's decision regions over two features, with the rows on top.
+
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: Inputs of shape `(rows, 2)`.
+        y: Their labels.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError: The model is not a classifier of one label, or does not have two features.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> from jmlp import plot
+        >>> model = jmlp.mlp(2, [8], jmlp.heads.Bernoulli())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> ax = plot.decision_boundary(params, model, np.eye(2), [0, 1])
+    """
     if not model.head.labels or np.prod(model.head.target_shape) != 1:
         raise ValueError(f"decision_boundary needs a classifier of one label, not {model.head!r}.")
     y = model.head.read_targets(checks.host_array("y", y), np.shape(x)[:1]).astype(int)
@@ -72,7 +113,24 @@ def decision_boundary(
 
 
 def regions(predict: Callable[[Any], Any], x: Any, y: Any, *, ax: Axes | None = None) -> Axes:
-    """`decision_boundary` for any function from rows of two features to labels."""
+    """Draws the decision regions of any classifier of two features, with the rows on top.
+
+    Args:
+        predict: A function from an array `(rows, 2)` to a label for each row.
+        x: Inputs of shape `(rows, 2)`.
+        y: Their labels.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError: `x` does not have two features.
+
+    Examples:
+        >>> from jmlp import plot
+        >>> ax = plot.regions(lambda x: x[:, 0] > x[:, 1], [[1, 0], [0, 1]], [True, False])
+    """
     x, y = checks.host_array("x", x).astype(float), np.ravel(y)
     if x.ndim != 2 or x.shape[1] != 2:
         raise ValueError(f"Regions can be drawn for two features only; x has shape {x.shape}.")
@@ -101,10 +159,32 @@ def predictions(
     params: Params, model: AnyModel, x: Any, y: Any, *, level: float = 0.9, target: int = 0,
     ax: Axes | None = None,
 ) -> Axes:  # fmt: skip
-    """A regressor's predictions, with intervals if its head has them.
+    """Draws a regressor's predictions, with intervals if its head has them.
 
-    With one feature they are drawn along it, and with more against the true values. `target` picks
-    one of several.
+    With one feature they are drawn along it, and with more against the true values.
+
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: Inputs of shape `(rows, features)`.
+        y: The targets of those rows.
+        level: The probability of the intervals. A `Quantile` head shows its outer quantiles.
+        target: Which of several targets to draw.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError: The model is a classifier.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> from jmlp import plot
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> plot.predictions(params, model, np.ones((5, 3)), np.arange(5)).get_xlabel()
+        'true value'
     """
     head = model.head
     if head.labels:
@@ -146,7 +226,26 @@ def activations(
     params: Params, model: AnyModel, x: Any, *, member: int = 0, label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:  # fmt: skip
-    """The root mean square of each layer's activations. Label several to compare them."""
+    """Draws the root mean square of each layer's activations.
+
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: Inputs of shape `(rows, features)`.
+        member: Which member of an ensemble to use.
+        label: The line's name in the legend, to compare several networks on the same axes.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> from jmlp import plot
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> ax = plot.activations(params, model, np.ones((5, 3)), label="at the start")
+    """
     layers = diagnostics.trace(params, model, x, member=member).layers
     return _by_layer(
         {layer.name: layer.activations for layer in layers[:-1]}, "activation", label, ax
@@ -157,7 +256,27 @@ def gradients(
     params: Params, model: AnyModel, x: Any, y: Any, *, member: int = 0, label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:  # fmt: skip
-    """The root mean square of each layer's gradients. Label several to compare them."""
+    """Draws the root mean square of the loss's gradient for each layer's params.
+
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: Inputs of shape `(rows, features)`.
+        y: The targets of those rows.
+        member: Which member of an ensemble to use.
+        label: The line's name in the legend, to compare several networks on the same axes.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> from jmlp import plot
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> ax = plot.gradients(params, model, np.ones((5, 3)), np.zeros(5))
+    """
     layers = diagnostics.trace(params, model, x, y, member=member).layers
     values = {layer.name: layer.gradients for layer in layers if layer.gradients}
     return _by_layer(values, "gradient", label, ax)
@@ -184,10 +303,29 @@ def network(
     params: Params, model: AnyModel, x: Any, *, member: int = 0, layers: int | None = None,
     classes: Sequence[Any] | None = None, ax: Axes | None = None,
 ) -> Axes:  # fmt: skip
-    """The network with its neurons lit by one row `x`. Wide layers are folded into grids.
+    """Draws the network, with each unit coloured by its activation for one row.
 
-    Between narrow layers, weights are drawn in red (positive) and blue. `layers` lights only that
-    many layers after the input, for animation; `classes` names the outputs.
+    Layers of over 32 units are drawn as grids. Between narrower ones, positive weights are drawn
+    in red and negative ones in blue.
+
+    Args:
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+        x: One row of inputs.
+        member: Which member of an ensemble to use.
+        layers: How many layers after the input to colour, for animation. By default, all.
+        classes: Names for the outputs.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> from jmlp import plot
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> params = jmlp.init(jax.random.key(0), model)
+        >>> ax = plot.network(params, model, np.ones(3))
     """
     row = checks.host_array("x", column_names.matched_to(params, x)).reshape(-1)
     traced = diagnostics.trace(params, model, row[None], member=member).layers
@@ -251,7 +389,25 @@ def _neuron_places(count: int, column: int) -> HostArray:
 
 
 def sweep(study: Study, *, most: int = 30, ax: Axes | None = None) -> Axes:
-    """The `most` best settings from the top down: their mean score, and its deviation."""
+    """Draws the best settings of a sweep, with the mean and standard deviation of their scores.
+
+    Args:
+        study: The result of `jmlp.sweep`.
+        most: How many settings to draw.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> from jmlp import plot
+        >>> model, x = jmlp.mlp(3, [8], jmlp.heads.Mean()), np.eye(6, 3)
+        >>> grid = {"learning_rate": [0.001, 0.01]}
+        >>> study = jmlp.sweep(jax.random.key(0), model, x, x[:, 0], grid, folds=2, epochs=5)
+        >>> len(plot.sweep(study).get_yticks())
+        2
+    """
     ax = _axes(ax)
     ranking = study.ranking[: checks.whole("most", most)]
     scores, spreads = ([row[name] for row in ranking] for name in ("score", "score_std"))

@@ -1,7 +1,7 @@
 """Cheap, counter-based randomness for the training loop.
 
-On a CPU, Threefry costs about as much as a small network's matrix products. An integer hash fuses
-into its neighbours instead. A *seed* is two uint32 words, and works alike in NumPy and in JAX.
+On a CPU, Threefry costs about as much as a small network's matrix products. XLA fuses an integer
+hash with the operations around it. A *seed* is two uint32 words, and works in NumPy and in JAX.
 """
 
 import enum
@@ -22,7 +22,7 @@ _SHUFFLE_ROUNDS = 24
 
 
 class Stream(enum.IntEnum):
-    """The uses of one key. Each has a branch of its own, so one key can serve them all."""
+    """The uses of one key. Each is folded into the key, which gives independent streams."""
 
     INIT = 0
     DROPOUT = 1
@@ -77,7 +77,7 @@ def skip(seed: Seed, branches: int) -> Seed:
 
 
 def subkey(key: Array | None, index: Any) -> Any:
-    """`branch` for keys. No key stays no key."""
+    """`branch` for keys. None gives None."""
     return None if key is None else key_of(branch(seed_of(key), index))
 
 
@@ -126,7 +126,7 @@ def permute(seed: Seed, positions: Array, count: Any) -> Array:
 
 
 def _mix(word: Any) -> Any:
-    """A bijection on uint32 in which every bit moves every other (MurmurHash3's constants)."""
+    """A bijection on uint32 with full avalanche: MurmurHash3's finalizer."""
     word = (word ^ (word >> 16)) * _word(0x85EBCA6B)
     word = (word ^ (word >> 13)) * _word(0xC2B2AE35)
     return word ^ (word >> 16)

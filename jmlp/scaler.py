@@ -9,28 +9,29 @@ from jmlp.description import Params
 from jmlp.model import Model
 from jmlp.programs import broadcasting
 
-ROUNDING = 1e-13  # relative differences below this are float64's own noise
+ROUNDING = 1e-13  # relative differences below this are float64 rounding error
 
 _SAMPLE_CELLS, _LEAST_SAMPLE = 2**17, 512
-# An outlier lies this many central ranges (1% to 99%) outside its column's. A sparse column gets
-# more room than 8-bit data can use, so that a rarely lit pixel is never an outlier.
+# A column's central range runs from its 1st to its 99th percentile. An outlier lies this many
+# central ranges outside it. For a sparse column the factor exceeds 255, so that a rarely nonzero
+# 8-bit pixel is never an outlier.
 _FENCE, _SPARSE_FENCE = 10, 300
-# Far values in this share of the rows, all within this many central ranges, are a second
-# population and not outliers. A plain deviation then leaves detail in both.
+# Distant values are a second population, not outliers, if they fill this fraction of the rows and
+# lie within this many central ranges. Plain standardization then resolves both populations.
 _POPULATION, _POPULATION_REACH = 0.003, 200
-_FOLLOWS = 5  # targets may follow inputs that reach up to this many times as far as they do
-_CONSTANT_TARGET = 1e-6  # the scale of one, relative to its value
+_FOLLOWS = 5  # input outliers are compressed if over this many times as extreme as any target
+_CONSTANT_TARGET = 1e-6  # the scale of a constant target, relative to its value
 
 
 class Columns(NamedTuple):
-    """Statistics of each column. The mean and deviation leave the outliers out."""
+    """Statistics of each column. The mean and standard deviation exclude outliers."""
 
     mean: Any
     deviation: Any
     extremes: Any  # the least and greatest value, `(2, columns)`
     fences: Any  # values beyond these are outliers, `(2, columns)`
-    inlier_reach: Any  # the greatest distance of any other sampled value from the mean
-    active: Any  # the share of rows that differ from the commonest value; near 0 if sparse
+    inlier_reach: Any  # the greatest distance of a sampled inlier from the mean
+    active: Any  # the fraction of rows that differ from the mode; near 0 if sparse
 
     @property
     def has_outliers(self) -> Any:
@@ -46,7 +47,7 @@ class Columns(NamedTuple):
 
     @property
     def spread(self) -> Any:
-        """The deviation, or half the span where the sample met a single value."""
+        """The standard deviation, or half the range if the sample held a single value."""
         flat = self.deviation <= ROUNDING * abs(self.mean)
         return checks.namespace(self.mean).where(flat, self.span / 2, self.deviation)
 
@@ -64,9 +65,9 @@ def extremes(values: Any) -> Any:
 
 
 def sample_positions(rows: int, columns: int, among: Any = None) -> Any:
-    """A fixed sample of `rows` rows, or of the first `among`: one from each of equal stretches.
+    """A fixed sample of `rows` rows, or of the first `among`: one from each of equal strata.
 
-    Positions from `among` on only fill the array.
+    Positions of `among` or more are padding.
     """
     size = min(rows, max(_LEAST_SAMPLE, _SAMPLE_CELLS // columns))
     number = np.arange(size, dtype=np.int32)
@@ -81,8 +82,9 @@ def sample_positions(rows: int, columns: int, among: Any = None) -> Any:
 def repeats(weight: Any) -> Any:
     """How often each row counts in the scaling.
 
-    Weights that are whole multiples of the least count as repeated rows. Others only say which
-    rows count. So a small change in a weight leaves the scaling, which has no gradient, as it is.
+    If all weights are integer multiples of the smallest, they count as repeated rows. Otherwise
+    each row of positive weight counts once. So the scaling is locally constant in the weights,
+    which matches its zero gradient.
     """
     xp = checks.namespace(weight)
     ratio = weight / xp.where(weight > 0, weight, weight.max()).min()
@@ -117,7 +119,7 @@ def summarize(sample: Any, counts: Any, limits: Any) -> Columns:
     population &= limits[1] - limits[0] <= _POPULATION_REACH * (high - low)
     fences = xp.where(population, limits, fences)
     inliers = (counts > 0) & (inside | population[:, None])
-    # Relative to the central range, so that neither an offset nor a square is too much for float32.
+    # Relative to the central range, so that float32 neither loses precision nor overflows.
     offsets = xp.where(inliers, values - low[:, None], 0)
     least, most = offsets.min(axis=1), offsets.max(axis=1)
     unit = xp.where(most > least, most - least, 1)
@@ -131,7 +133,7 @@ def summarize(sample: Any, counts: Any, limits: Any) -> Columns:
 
 @broadcasting
 def summarize_all(values: Any, weight: Any = None) -> Columns:
-    """The statistics of an array of rows, leaving out those of no weight."""
+    """The statistics of an array of rows, leaving out those of zero weight."""
     xp, values = checks.namespace(values, weight), values.reshape(len(values), -1)
     if weight is None:
         return summarize(values[sample_positions(*values.shape)], None, extremes(values))
@@ -156,8 +158,8 @@ def summarize_targets(targets: Any, weight: Any) -> Columns:
 def learn_scaling(model: Model, x: Columns, y: Columns | None, *, only_targets: bool) -> Params:
     """The scaling for these statistics.
 
-    `only_targets` says that the head's loss is the whole objective. A constant target is then the
-    whole answer, and gets a scale so small that the network cannot spoil it.
+    `only_targets` says that the head's loss is the whole objective. A constant target then gets a
+    tiny scale, so that the prediction is that constant whatever the network outputs.
     """
     xp = checks.namespace(x.mean, y and y.mean)
     maps, target_reach = {}, 0.0
@@ -175,14 +177,14 @@ def learn_scaling(model: Model, x: Columns, y: Columns | None, *, only_targets: 
     if y is not None and (level := model.head.output_shift(y.mean)) is not None:
         maps["outputs"] = {"shift": level}
 
-    # By its deviation alone, a column that is nearly always 0 would be huge when it is not.
+    # Dividing a sparse column by its standard deviation would make its nonzero values huge.
     scale = x.spread / xp.where(x.spread == x.deviation, xp.sqrt(xp.clip(2 * x.active, 1e-3, 1)), 1)
     scale = xp.where((x.active < 0.05) & ~x.has_outliers, xp.maximum(scale, x.span / 2), scale)
-    # The network learns nothing of a constant input, so keep any later change in it small.
+    # A constant input's weights are never trained, so a large scale limits their effect later.
     largest = xp.where(x.constant, 1, scale).max(initial=1)
     scale = xp.where(x.constant, xp.maximum(abs(x.mean), largest), scale)
-    # Far out, one row's gradient would drown all others, so outliers are compressed. Not so where
-    # the targets reach about as far, since they may then grow in proportion.
+    # An extreme input would dominate the gradient, so outliers are compressed. They are left alone
+    # if the targets are about as extreme, since the relation may then be linear.
     stray = x.has_outliers & (
         abs(x.extremes - x.mean).max(axis=0) > _FOLLOWS * target_reach * scale
     )

@@ -40,14 +40,14 @@ def without_compression(params: Params) -> Params:
 
 
 def _compress(values: Array, limit: Array) -> Array:
-    """Lets values hardly grow beyond `limit`, in the columns where that is not 0."""
+    """Compresses magnitudes beyond `limit` by a double logarithm, where `limit` is not 0."""
     excess = jnp.where(limit > 0, jnp.abs(values) - limit, 0)
     compressed = jnp.sign(values) * (limit + jnp.log1p(jnp.log1p(jnp.clip(excess, 0, 1e30))))
     return jnp.where(excess > 0, compressed, values)
 
 
 def adjust_outputs(params: Params, outputs: Array) -> Array:
-    """The raw outputs, shifted to the level of unscaled targets, and kept above any floor."""
+    """The raw outputs, plus any stored shift, and clipped below at any stored floor."""
     own = _map(params, "outputs") or {}
     if "shift" in own:
         outputs += own["shift"].astype(outputs.dtype)
@@ -80,12 +80,12 @@ def unscale_variance(params: Params, values: Array) -> Array:
 
 
 def log_volume(params: Params) -> Array | float:
-    """What a log density over scaled targets loses in the user's units."""
+    """The log determinant of the target scaling, to subtract from a scaled log density."""
     affine = _map(params, "y")
     return jnp.sum(jnp.log(affine["scale"])) if affine else 0.0
 
 
 def split(params: Params) -> tuple[Params, Params]:
-    """The rest of the params, and those that describe the data. `rest | those` joins them again."""
+    """Splits off the scaling and column names: `(rest, those)`. `rest | those` joins them."""
     about_data: Params = {name: params[name] for name in ("scaling", "columns") if name in params}
     return {name: value for name, value in params.items() if name not in about_data}, about_data

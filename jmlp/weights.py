@@ -31,13 +31,13 @@ def of_rows(weight: Any, axes: int = 1) -> Any:
 
 
 def within_rows(weight: Any) -> Any:
-    """Each target's weight over its row's; NaN for a negative one."""
+    """Each target's weight divided by its row's mean weight; NaN for a negative one."""
     xp, mean = checks.namespace(weight), weight.mean(axis=-1, keepdims=True)
     return xp.where(weight < 0, float("nan"), weight) / xp.where(mean == 0, 1, mean)
 
 
 def filled(targets: Any, weight: Any) -> Any:
-    """The targets, with 1 in place of each NaN of no weight. Every head accepts 1."""
+    """The targets, with 1 in place of each NaN of zero weight. Every head accepts 1."""
     xp = checks.namespace(targets, weight)
     ignored = (weight == 0).reshape(weight.shape + (1,) * (targets.ndim - weight.ndim))
     return xp.where(ignored & xp.isnan(targets), 1, targets)

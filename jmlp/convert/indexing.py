@@ -62,9 +62,12 @@ def gather(graph: Graph, equation: Any, x: Value, indices: Value) -> Value:
     operand, positions, result = (atom.aval for atom in (*equation.invars, *equation.outvars))
     layout, sizes = equation.params["dimension_numbers"], equation.params["slice_sizes"]
     indexed = list(map(int, layout.start_index_map))
-    if any(is_symbolic_dim(operand.shape[axis]) for axis in indexed):
+    last: Value = [
+        operand.shape[axis] - sizes[axis] for axis in indexed
+    ]  # the greatest valid index
+    if any(map(is_symbolic_dim, last)):
         raise Untranslatable("across rows")
-    last = integers([operand.shape[axis] - sizes[axis] for axis in indexed])
+    last = integers(last)
     fills = equation.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
 
     if positions.ndim == 1 and not isinstance(indices, str):
@@ -74,7 +77,7 @@ def gather(graph: Graph, equation: Any, x: Value, indices: Value) -> Value:
         inside = graph.add("Min", graph.add("Max", graph.cast(indices, np.int64), 0 * last), last)
         values = _look_up(graph, equation, x, inside)
     else:
-        raise Untranslatable("of several slices at once")
+        raise Untranslatable("of slices that are many, or depend on the inputs")
     if not fills:
         return values
 

@@ -52,6 +52,8 @@ def _apply(graph: Graph, equation: JaxprEqn, inputs: list[Value], layer: str) ->
         return translate(graph, settings[_CALLS[name]], inputs, layer)
     if name == "cond" and known[0]:
         return translate(graph, settings["branches"][int(inputs[0])], inputs[1:], layer)
+    if name == "select_n" and known[0] and np.ndim(inputs[0]) == 0:
+        return [inputs[1 + int(inputs[0])]]
 
     sizes = [size for out in equation.outvars for size in getattr(out.aval, "shape", ())]
     if all(known) and name != "dim_as_value" and not any(map(jax.export.is_symbolic_dim, sizes)):

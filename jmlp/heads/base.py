@@ -1,4 +1,4 @@
-"""What a head is."""
+"""The base classes of heads."""
 
 import abc
 import functools
@@ -20,10 +20,27 @@ TargetScaling = Literal["standardize", "scale", "none"]
 
 
 class Head(Description):
-    """A linear output layer, and the meaning of its outputs.
+    """The base class of heads: a linear output layer, its loss and its prediction.
 
-    A subclass defines `loss` and `predict`; the rest has defaults. `outputs` is `(..., width)` and
-    `y` is `(..., *target_shape)`. A head sees scaled targets only: the model converts units.
+    A subclass lists its settings as annotated fields, and defines `loss` and `predict`. In all
+    methods, `outputs` is `(..., width)` and `y` is `(..., *target_shape)`. A head sees scaled
+    targets only: the model converts units.
+
+    Raises:
+        TypeError: A function needs an optional method that the head does not define.
+        ValueError: The targets do not have the head's shape.
+
+    Examples:
+        >>> import jax.numpy as jnp, jmlp
+        >>> class LogCosh(jmlp.heads.Head):
+        ...     def loss(self, outputs, y):
+        ...         error = outputs[..., 0] - y
+        ...         return jnp.logaddexp(error, -error)
+        ...
+        ...     def predict(self, outputs):
+        ...         return outputs[..., 0]
+        >>> jmlp.mlp(3, [8], LogCosh()).widths
+        [3, 8, 1]
     """
 
     labels: ClassVar[bool] = False
@@ -32,9 +49,9 @@ class Head(Description):
 
     @property
     def target_scaling(self) -> TargetScaling:
-        """How `fit` scales the targets: to mean 0 and deviation 1, by a factor alone, or not.
+        """How `fit` scales the targets: to mean 0 and variance 1, by a factor only, or not at all.
 
-        Unless a subclass says, targets are standardized only if `predict` is unbounded both ways.
+        By default, targets are standardized only if `predict` is unbounded above and below.
         """
         return "none" if self.labels or (self.has_own_code and _is_bounded(self)) else "standardize"
 
@@ -62,9 +79,9 @@ class Head(Description):
         """The prediction, whose last axes are `target_shape`."""
 
     def initialize(self, key: Array, inputs: int) -> Params:
-        """Fresh params for the output layer."""
+        """Initial params for the output layer."""
         w = initializers.matrix(key, inputs, self.width, "lecun_normal")
-        # Predictions that start near the mean, or near even odds, generalize better.
+        # Predictions that start near the mean, or near equal probabilities, generalize better.
         return {"w": w / 4, "b": jnp.zeros(self.width)}
 
     def apply(self, params: Params, x: Array) -> Array:
@@ -78,7 +95,7 @@ class Head(Description):
     def weighted_loss(self, outputs: Array, y: Array, weight: Array) -> Array:
         """`loss`, with each target's part of it multiplied by its `weight`, `(..., d)`."""
         raise TypeError(
-            f"{self!r} cannot weight its targets apart. Give sample_weight one number a row."
+            f"{self!r} takes no per-target weights. Give sample_weight one number a row."
         )
 
     def read_targets(self, y: Any, rows: Shape) -> Any:
@@ -109,7 +126,7 @@ class Head(Description):
         raise self._lacks("class probabilities", "Bernoulli or Categorical")
 
     def decide(self, probabilities: Array) -> Array:
-        """The labels that `probabilities` favour."""
+        """The most probable labels."""
         raise self._lacks("class probabilities", "Bernoulli or Categorical")
 
     def log_prob(self, outputs: Array, y: Array) -> Array:
@@ -125,14 +142,14 @@ class Head(Description):
         raise self._lacks("intervals", "Gaussian, Mixture or Quantile")
 
     def check_quantile(self, level: float) -> None:
-        """Raises if `quantile` cannot answer at this level."""
+        """Raises if `quantile` is not available at this level."""
 
     def variance(self, outputs: Array) -> Array:
         """The variance of each target."""
         raise self._lacks("variance", "Gaussian or Mixture")
 
     def cdf(self, outputs: Array, y: Array) -> Array:
-        """The probability that each target is at most `y`. Ensembles mix their members by it."""
+        """The probability that each target is at most `y`. An ensemble's quantiles need it."""
         raise self._lacks("distribution function", "Gaussian or Mixture")
 
     def defines(self, method: str) -> bool:
@@ -153,7 +170,7 @@ def _is_bounded(head: Head) -> bool:
 
 
 class VectorHead(Head):
-    """A head with a field `d`: the number of targets, or None for one number a row."""
+    """A head with a field `d`: the number of targets, or None for a scalar target."""
 
     def __post_init__(self) -> None:
         if self.target_shape:

@@ -16,7 +16,19 @@ def _label(labels: Array, unknown: Array) -> Array:
 
 
 class Bernoulli(VectorHead):
-    """Learns `d` independent yes-or-no labels, by cross-entropy summed over them."""
+    """Learns independent binary labels, with probabilities `p = sigmoid(outputs)`.
+
+    A row's loss is the cross-entropy `-y log(p) - (1 - y) log(1 - p)`, summed over the labels.
+    Targets and predictions are 0 or 1. It supports `predict_proba`, `log_prob` and `sample`.
+
+    Args:
+        d: The number of labels. With None, each row has one, and predictions are `(rows,)`.
+
+    Examples:
+        >>> import jmlp, numpy as np
+        >>> jmlp.heads.Bernoulli(2).predict(np.array([-1.0, 3.0])).tolist()
+        [0, 1]
+    """
 
     d: int | None = None
     labels: ClassVar[bool] = True
@@ -53,9 +65,27 @@ class Bernoulli(VectorHead):
 
 
 class Categorical(Head):
-    """Learns one of `classes` labels, by cross-entropy. Targets are indices or one-hot rows.
+    """Learns one of several classes, with probabilities `p = softmax(outputs)`.
 
-    `smoothing` spreads that share of each target evenly over all classes, in the loss alone.
+    A row's loss is the cross-entropy `-log(p[y])`. Targets are class indices from 0, or one-hot
+    rows, and predictions are indices. It supports `predict_proba`, `log_prob` and `sample`.
+
+    Args:
+        classes: The number of classes, at least 2.
+        smoothing: Label smoothing: the fraction of each target that the loss spreads evenly over
+            all classes. It does not affect `log_prob`.
+
+    Raises:
+        ValueError: `classes` is below 2, or `smoothing` is not in [0, 1).
+
+    Examples:
+        >>> import jmlp, numpy as np
+        >>> print(jmlp.heads.Categorical(3).predict(np.array([0.0, 2.0, 1.0])))
+        1
+
+    References:
+        Szegedy, Vanhoucke, Ioffe, Shlens and Wojna, *Rethinking the Inception Architecture for
+        Computer Vision*, 2016, for label smoothing.
     """
 
     classes: int

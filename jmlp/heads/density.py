@@ -16,7 +16,7 @@ from jmlp import checks
 from jmlp.checks import HostArray
 from jmlp.heads.base import VectorHead
 
-# In units of the targets' spread. Without it, a density collapses onto repeated targets.
+# The least standard deviation, in scaled units. It stops a collapse onto repeated targets.
 SCALE_FLOOR = 1e-3
 
 
@@ -47,7 +47,27 @@ def _normals(outputs: Array) -> tuple[Array, Array]:
 
 
 class Gaussian(Independent):
-    """Learns a mean and a deviation for each of `d` independent targets."""
+    """Learns a normal distribution for each of `d` independent targets, and predicts its mean.
+
+    The raw outputs are the means and, through a softplus, the standard deviations. Those stay
+    above 0.001 in scaled units, so that the density cannot collapse onto repeated targets.
+
+    Its loss is the negative log-likelihood. It supports `log_prob`, `predict_interval`,
+    `predict_variance` and `sample`.
+
+    Args:
+        d: The number of targets. With None, each row has one, and predictions are `(rows,)`.
+
+    Examples:
+        >>> import jmlp, numpy as np
+        >>> head, outputs = jmlp.heads.Gaussian(), np.array([2.0, 10.0])
+        >>> print(f"{head.predict(outputs):.1f} ± {head.variance(outputs) ** 0.5:.1f}")
+        2.0 ± 10.0
+
+    References:
+        Nix and Weigend, *Estimating the Mean and Variance of the Target Probability
+        Distribution*, 1994.
+    """
 
     @property
     def width(self) -> int:
@@ -79,7 +99,28 @@ class Gaussian(Independent):
 
 
 class Mixture(_Density):
-    """A mixture density network: `components` Gaussians, each diagonal over the `d` targets."""
+    """A mixture density network, for targets with several modes. It predicts the mixture's mean.
+
+    The density is `sum_k(weight[k] * normal(y; mean[k], deviation[k]))`, with a diagonal
+    covariance in each component. Standard deviations stay above 0.001 in scaled units. Targets of
+    weight 0 are marginalized out.
+
+    Its loss is the negative log-likelihood. It supports `log_prob`, `predict_interval`,
+    `predict_variance` and `sample`.
+
+    Args:
+        components: The number of Gaussians.
+        d: The number of targets. With None, each row has one, and predictions are `(rows,)`.
+
+    Examples:
+        >>> import jmlp, numpy as np
+        >>> log_weights, means, deviations = jmlp.heads.Mixture(3, d=2).parts(np.zeros(15))
+        >>> log_weights.shape, means.shape
+        ((3,), (3, 2))
+
+    References:
+        Bishop, *Mixture Density Networks*, 1994.
+    """
 
     components: int
     d: int | None = None
@@ -98,7 +139,7 @@ class Mixture(_Density):
         return np.pad(each, (self.components, 0))
 
     def parts(self, outputs: Array) -> tuple[Array, Array, Array]:
-        """Log weights `(..., components)`, and means and deviations `(..., components, d)`."""
+        """Log weights `(..., components)`, and means and scales `(..., components, d)`."""
         logits, rest = jnp.split(outputs, [self.components], axis=-1)
         return jax.nn.log_softmax(logits), *_normals(rest.reshape(*logits.shape, 2 * (self.d or 1)))
 
@@ -117,7 +158,7 @@ class Mixture(_Density):
         return self._average(log_weights, scale**2 + offset**2)
 
     def weighted_loss(self, outputs: Array, y: Array, weight: Array) -> Array:
-        # Weights of 0 and 1 give the density of the targets that are there.
+        # Weights of 0 and 1 give the marginal density of the targets of weight 1.
         log_weights, mean, scale = self.parts(outputs)
         weight = jnp.atleast_1d(weight)
         largest = weight.max(axis=-1)

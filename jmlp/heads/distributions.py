@@ -12,13 +12,28 @@ from jmlp.checks import HostArray
 from jmlp.heads.base import TargetScaling
 from jmlp.heads.density import SCALE_FLOOR, Independent, mixture_quantile
 
-_LEAST_VARIATION = 0.01  # below it, float32 cannot resolve a gamma density
+_LEAST_VARIATION = 0.01  # a smaller coefficient of variation loses precision in float32
 
 
 class Poisson(Independent):
-    """Learns the rate of each of `d` counts. Its raw outputs are the rates' logarithms.
+    """Learns a Poisson distribution for each of `d` counts, and predicts its rate, `exp(outputs)`.
 
-    Targets are at least 0. They need not be whole, so a rate may be weighted by its exposure.
+    Targets are at least 0, and are not scaled. They need not be integers, so you can fit counts
+    per unit of exposure, with the exposure as `sample_weight`.
+
+    Its loss is the negative log-likelihood. It supports `log_prob`, `predict_interval`,
+    `predict_variance` and `sample`.
+
+    Args:
+        d: The number of targets. With None, each row has one, and predictions are `(rows,)`.
+
+    Examples:
+        >>> import jmlp, numpy as np
+        >>> print(f"{jmlp.heads.Poisson().predict(np.log([4.0])):.1f}")
+        4.0
+
+    References:
+        Nelder and Wedderburn, *Generalized Linear Models*, 1972.
     """
 
     @property
@@ -43,7 +58,7 @@ class Poisson(Independent):
         return self.predict(outputs)
 
     def log_probs(self, outputs: Array, y: Array) -> Array:
-        # Around the rate y, since the usual three terms cancel in float32 for large counts.
+        # Expanded around rate = y, since the usual three terms cancel in float32 for large counts.
         size = jnp.maximum(y, 1)
         excess = outputs - jnp.log(size)
         stirling = -jnp.log(2 * np.pi * size) / 2 - 1 / (12 * size) + 1 / (360 * size**3)
@@ -55,7 +70,7 @@ class Poisson(Independent):
         return jnp.where(y < 0, 0, below)
 
     def quantile(self, outputs: Array, level: Any) -> Array:
-        outputs = jax.lax.stop_gradient(outputs)  # a count moves only in jumps
+        outputs = jax.lax.stop_gradient(outputs)  # an integer quantile has no gradient
         bounds = _cantelli(self.predict(outputs), self.variance(outputs), level)
         return jnp.round(mixture_quantile(lambda y: self.cdf(outputs, y), level, bounds))
 
@@ -65,9 +80,24 @@ class Poisson(Independent):
 
 
 class Gamma(Independent):
-    """Learns a gamma distribution for each of `d` positive targets.
+    """Learns a gamma distribution for each of `d` positive targets, and predicts its mean.
 
-    Its raw outputs are the means' logarithms and, through a softplus, the relative deviations.
+    The raw outputs are the logarithms of the means and, through a softplus, the coefficients of
+    variation. A standard deviation is at least 1% of its mean.
+
+    Its loss is the negative log-likelihood. It supports `log_prob`, `predict_interval`,
+    `predict_variance` and `sample`.
+
+    Args:
+        d: The number of targets. With None, each row has one, and predictions are `(rows,)`.
+
+    Examples:
+        >>> import jmlp, numpy as np
+        >>> print(f"{jmlp.heads.Gamma().predict(np.array([np.log(4), 0.0])):.1f}")
+        4.0
+
+    References:
+        Nelder and Wedderburn, *Generalized Linear Models*, 1972.
     """
 
     @property
@@ -120,10 +150,25 @@ class Gamma(Independent):
 
 
 class StudentT(Independent):
-    """Learns a Student's t distribution for each of `d` targets, so outliers hardly pull its mean.
+    """Learns a Student's t distribution for each of `d` targets. Its mean is robust to outliers.
 
-    Its raw outputs are the means and, through a softplus, the scales and the degrees of freedom.
+    The raw outputs are the means and, through a softplus, the scales and the degrees of freedom.
     Those stay above 2, so that the variance exists.
+
+    Its loss is the negative log-likelihood. It supports `log_prob`, `predict_interval`,
+    `predict_variance` and `sample`.
+
+    Args:
+        d: The number of targets. With None, each row has one, and predictions are `(rows,)`.
+
+    Examples:
+        >>> import jmlp, numpy as np
+        >>> freedom, mean, scale = jmlp.heads.StudentT().parts(np.zeros(3))
+        >>> print(f"{freedom[0]:.1f}")
+        4.8
+
+    References:
+        Lange, Little and Taylor, *Robust Statistical Modeling Using the t Distribution*, 1989.
     """
 
     @property
@@ -152,7 +197,7 @@ class StudentT(Independent):
     def cdf(self, outputs: Array, y: Array) -> Array:
         freedom, mean, scale = self.parts(outputs)
         t = (self._columns(y) - mean) / scale
-        # Each form loses its precision where the other keeps it.
+        # Of two equivalent incomplete beta functions, one is precise near 0 and one in the tails.
         near = t**2 < freedom
         a, b = jnp.where(near, 0.5, freedom / 2), jnp.where(near, freedom / 2, 0.5)
         area = special.betainc(a, b, jnp.where(near, t**2, freedom) / (freedom + t**2))
@@ -173,7 +218,7 @@ class StudentT(Independent):
 
 
 def _cantelli(mean: Array, variance: Array, level: Any) -> Array:
-    """Bounds on a quantile of any distribution over numbers of at least 0, stacked."""
+    """Cantelli's lower and upper bounds on a quantile of a non-negative variable, stacked."""
     odds = level / (1 - level)
     return jnp.stack(
         [jnp.maximum(mean - jnp.sqrt(variance / odds), 0), mean + jnp.sqrt(variance * odds)]

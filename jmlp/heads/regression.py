@@ -44,24 +44,61 @@ class _Point(_Statistic):
 
 
 class Mean(_Point):
-    """Learns the conditional mean, by squared error averaged over the `d` targets."""
+    """Learns the conditional mean. A row's loss is `(prediction - y)²`, averaged over the targets.
+
+    Args:
+        d: The number of targets. With None, each row has one, and predictions are `(rows,)`.
+
+    Examples:
+        >>> import jmlp, numpy as np
+        >>> print(jmlp.heads.Mean(2).loss(np.array([1.0, 3.0]), np.zeros(2)))
+        5.0
+    """
 
     def errors(self, prediction: Array, y: Array) -> Array:
         return jnp.square(self._columns(prediction - y))
 
 
 class Median(_Point):
-    """Learns the conditional median, by absolute error averaged over the `d` targets."""
+    """Learns the conditional median. A row's loss is `|prediction - y|`, averaged over the targets.
+
+    Args:
+        d: The number of targets. With None, each row has one, and predictions are `(rows,)`.
+
+    Examples:
+        >>> import jmlp, numpy as np
+        >>> print(jmlp.heads.Median(2).loss(np.array([1.0, 3.0]), np.zeros(2)))
+        2.0
+    """
 
     def errors(self, prediction: Array, y: Array) -> Array:
         return jnp.abs(self._columns(prediction - y))
 
 
 class Quantile(_Statistic):
-    """Learns conditional quantiles, by the mean pinball loss.
+    """Learns conditional quantiles, which never cross.
 
-    Predictions are `(..., levels)`, or `(..., levels, d)`. The raw outputs are the middle quantile
-    and, through a softplus, each other's gap to its inner neighbour, so they never cross.
+    A row's loss is the pinball loss `max(level * e, (level - 1) * e)`, with `e = y - prediction`,
+    averaged over levels and targets. The raw outputs are the middle quantile and, through a
+    softplus, the gaps between neighbouring quantiles. `jmlp.predict_interval` works where both
+    ends are among the levels.
+
+    Args:
+        levels: Increasing probabilities, each between 0 and 1.
+        d: The number of targets. Predictions are `(rows, levels, d)`, or with None,
+            `(rows, levels)`.
+
+    Raises:
+        ValueError: `levels` is empty, does not increase or is out of range.
+
+    Examples:
+        >>> import jmlp, numpy as np
+        >>> head = jmlp.heads.Quantile([0.05, 0.5, 0.95])
+        >>> print(head.predict(np.zeros(3, "float32")).round(2))  # those of a standard normal
+        [-1.64  0.    1.64]
+
+    References:
+        Koenker and Bassett, *Regression Quantiles*, 1978.
     """
 
     levels: Sequence[float]

@@ -16,14 +16,31 @@ Probe = Callable[["Layer", Params, Array], Array]
 
 
 class Layer(Description):
-    """A map from `(..., inputs)` to `(..., outputs)` that treats each row on its own.
+    """The base class of layers: maps from `(..., inputs)` to `(..., outputs)`, row by row.
 
-    A subclass lists its settings as annotated fields and defines `apply`; the rest has defaults.
-    Params named `"w"` count as weight matrices, for `l2` and weight decay.
+    A subclass lists its settings as annotated fields, which makes it a frozen dataclass, and
+    defines `apply`. If it has params it defines `initialize`, and if it changes the width,
+    `output_width`. Params named `"w"` count as weight matrices, for `l2` and weight decay.
+
+    Examples:
+        >>> import jax, jmlp
+        >>> class Gated(jmlp.layers.Layer):
+        ...     width: int
+        ...
+        ...     def output_width(self, inputs):
+        ...         return self.width
+        ...
+        ...     def initialize(self, key, inputs):
+        ...         return {"w": jax.random.normal(key, (inputs, 2 * self.width)) / inputs**0.5}
+        ...
+        ...     def apply(self, params, x, key):
+        ...         return jax.nn.glu(x @ params["w"])
+        >>> jmlp.Model(3, [Gated(8)], jmlp.heads.Mean()).widths
+        [3, 8, 1]
     """
 
     fixed: ClassVar[tuple[str, ...]] = ()
-    """The names of the params that never learn."""
+    """The names of the params that are not trained."""
 
     @property
     def codes(self) -> int:
@@ -32,7 +49,7 @@ class Layer(Description):
 
     @property
     def gain(self) -> float:
-        """A factor on its weights, by which the default learning rate is divided."""
+        """The constant that multiplies its weights. The default learning rate is divided by it."""
         return 1.0
 
     @property
@@ -55,7 +72,7 @@ class Layer(Description):
         return inputs
 
     def initialize(self, key: Array, inputs: int) -> Params:
-        """Fresh params for rows of `inputs` numbers."""
+        """Initial params for rows of `inputs` numbers."""
         return {}
 
     def initialize_first(self, key: Array, inputs: int) -> Params:
@@ -63,13 +80,13 @@ class Layer(Description):
         return self.initialize(key, inputs)
 
     def learns(self, params: Params) -> Params:
-        """A pytree like `params` that is True where they learn."""
+        """A pytree like `params` that is True for the trainable ones."""
         mask: Params = jax.tree.map_with_path(lambda path, _: path[0].key not in self.fixed, params)
         return mask
 
     @abc.abstractmethod
     def apply(self, params: Params, x: Array, key: Array | None) -> Array:
-        """The pre-activations. `key` is None unless the pass is meant to be random."""
+        """The pre-activations. `key` is None outside training and Monte Carlo dropout."""
 
     def activate(self, params: Params, z: Array) -> Array:
         """The activations, from the pre-activations."""
@@ -113,7 +130,7 @@ def widths(layers: Sequence[Layer], inputs: int) -> list[int]:
 def initialize_all(
     layers: Sequence[Layer], key: Array, inputs: int, *, first: bool = False
 ) -> list[Params]:
-    """Params for the layers that have any. Layers without do not change the others' draws."""
+    """Params for the layers that have any. Adding one without params changes no other's key."""
     sized = [
         pair for pair in zip(layers, widths(layers, inputs), strict=False) if pair[0].has_params
     ]

@@ -1,4 +1,4 @@
-"""Layers of sines, for signals with fine detail, which other networks are slow to learn."""
+"""Layers of sines, for high frequencies, which ordinary networks learn slowly."""
 
 import math
 from typing import ClassVar
@@ -13,10 +13,27 @@ from jmlp.layers.base import Units
 
 
 class Fourier(Units):
-    """Random Fourier features (Tancik et al. 2020): `sin(x @ f)` and `cos(x @ f)`, `width` in all.
+    """Random Fourier features: `sin(x @ f)` and `cos(x @ f)`, side by side.
 
-    The frequencies `f` are normal with deviation `scale`, in radians for each unit of the
-    standardized input. They do not learn.
+    The frequencies `f` are drawn from a normal distribution, and are not trained.
+
+    Args:
+        width: The number of outputs, half of them sines. It must be even.
+        scale: The standard deviation of `f`, in radians per unit of the standardized input.
+
+    Raises:
+        ValueError: `width` is odd, or `scale` is not positive.
+
+    Examples:
+        >>> import jax, jmlp
+        >>> layer = jmlp.layers.Fourier(4, scale=10.0)
+        >>> params = layer.initialize(jax.random.key(0), 3)
+        >>> layer.apply(params, jax.numpy.zeros(3), None).tolist()
+        [0.0, 0.0, 1.0, 1.0]
+
+    References:
+        Tancik et al., *Fourier Features Let Networks Learn High Frequency Functions in Low
+        Dimensional Domains*, 2020.
     """
 
     scale: float = 1.0
@@ -38,10 +55,23 @@ class Fourier(Units):
 
 
 class Sine(Units):
-    """`sin(frequency * (x @ w + b))`, with SIREN's initialization (Sitzmann et al. 2020).
+    """A SIREN layer: `sin(frequency * (x @ w + b))`.
 
-    As a network's first layer, `w` starts uniform within `1 / inputs`, so that `frequency` sets the
-    detail. Later layers start within `sqrt(6 / inputs) / frequency`.
+    In a network's first layer, `w` starts uniform within `1 / inputs`, so that `frequency` sets
+    the level of detail. In later layers it starts within `sqrt(6 / inputs) / frequency`.
+
+    Args:
+        width: The number of units.
+        frequency: A positive factor. The default learning rate is divided by it.
+
+    Examples:
+        >>> import jmlp
+        >>> jmlp.Model(2, [jmlp.layers.Sine(128)] * 3, jmlp.heads.Mean(3)).widths  # pixel to colour
+        [2, 128, 128, 128, 3]
+
+    References:
+        Sitzmann, Martel, Bergman, Lindell and Wetzstein, *Implicit Neural Representations with
+        Periodic Activation Functions*, 2020.
     """
 
     frequency: float = 30.0

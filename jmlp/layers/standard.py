@@ -1,4 +1,4 @@
-"""The layers of the feedforward toolbox."""
+"""The standard feedforward layers."""
 
 import math
 from collections.abc import Sequence
@@ -24,7 +24,33 @@ from jmlp.layers.base import (
 
 
 class Dense(Units):
-    """`activation(x @ w + b)`. `init=None` takes the initializer that suits the activation."""
+    """A fully connected layer: `activation(x @ w + b)`.
+
+    Args:
+        width: The number of units.
+        activation: A function, or one of `"relu"`, `"leaky_relu"`, `"prelu"`, `"gelu"`,
+            `"gelu_exact"`, `"silu"`, `"elu"`, `"selu"`, `"softplus"`, `"tanh"`, `"hard_tanh"`,
+            `"sigmoid"`, `"softmax"`, `"sin"`, `"abs"`, `"step"` and `"identity"`.
+        init: How `w` is drawn: `he_`, `xavier_` or `lecun_` followed by `normal` or `uniform`, or
+            a function from `jax.nn.initializers`. By default, it suits the activation.
+        bias_init: The initial value of `b`.
+
+    Raises:
+        ValueError: A name is unknown, or `width` is below 1.
+
+    Examples:
+        >>> import jmlp, numpy as np
+        >>> params = {"w": np.array([[1.0, -1.0]]), "b": np.array([0.5, 0.5])}
+        >>> layer = jmlp.layers.Dense(2, "relu")
+        >>> layer.activate(params, layer.apply(params, np.array([2.0]), None)).tolist()
+        [2.5, 0.0]
+
+    References:
+        Glorot and Bengio, *Understanding the Difficulty of Training Deep Feedforward Neural
+        Networks*, 2010.
+
+        He, Zhang, Ren and Sun, *Delving Deep into Rectifiers*, 2015.
+    """
 
     activation: str | activations.Function = "relu"
     init: str | Initializer | None = None
@@ -55,7 +81,7 @@ class Dense(Units):
         params = self.initialize(key, inputs)
         if self.init is not None or not activations.resolve(self.activation).smooth:
             return params
-        # Gentle curves that bend at different places halve the error of a smooth regression.
+        # Small weights with random biases halve the error of a smooth regression.
         unit = 2 * randomness.uniform(key, (inputs + 1, self.width)).astype(float) - 1
         unit /= math.sqrt(inputs)
         return params | {"w": unit[1:], "b": params["b"] + unit[0]}
@@ -117,7 +143,26 @@ class Nonlinearity(Layer):
 
 
 class Dropout(Layer):
-    """Given a key, zeroes a share `rate` of its inputs and scales up the rest to keep the mean."""
+    """Sets each input to 0 with probability `rate`, and divides the others by `1 - rate`.
+
+    It acts in training, and wherever a function is given a key. Otherwise it is the identity.
+
+    Args:
+        rate: A probability, at least 0 and below 1. Changing it compiles nothing.
+
+    Raises:
+        ValueError: `rate` is out of range.
+
+    Examples:
+        >>> import jax, jmlp, numpy as np
+        >>> dropped = jmlp.layers.Dropout(0.5).apply({}, np.ones(100, "float32"), jax.random.key(0))
+        >>> sorted(set(dropped.tolist()))
+        [0.0, 2.0]
+
+    References:
+        Srivastava, Hinton, Krizhevsky, Sutskever and Salakhutdinov, *Dropout: A Simple Way to
+        Prevent Neural Networks from Overfitting*, 2014.
+    """
 
     rate: float
     rates: ClassVar[tuple[str, ...]] = ("rate",)
@@ -137,7 +182,22 @@ class Dropout(Layer):
 
 
 class Maxout(Units):
-    """Each unit is the largest of `pieces` affine maps; `w` is `(inputs, pieces, width)`."""
+    """Units that each take the maximum of several affine maps: `max_k(x @ w[:, k] + b[k])`.
+
+    Args:
+        width: The number of units.
+        pieces: The number of affine maps for each unit. `w` is `(inputs, pieces, width)`.
+
+    Examples:
+        >>> import jmlp, numpy as np
+        >>> params = {"w": np.array([[[1.0], [-1.0]]]), "b": np.zeros((2, 1))}  # max(x, -x)
+        >>> layer = jmlp.layers.Maxout(1, pieces=2)
+        >>> layer.activate(params, layer.apply(params, np.array([-2.0]), None)).tolist()
+        [2.0]
+
+    References:
+        Goodfellow, Warde-Farley, Mirza, Courville and Bengio, *Maxout Networks*, 2013.
+    """
 
     pieces: int = 2
 
@@ -162,9 +222,23 @@ class Maxout(Units):
 
 
 class RBF(Units):
-    """Gaussian bumps `exp(-|x - centre|² / (2 radius²))`, with learned centres and radii.
+    """Gaussian radial basis functions: `exp(-|x - centre|² / (2 radius²))`.
 
-    They start among standardized inputs, and wide enough to respond in any dimension.
+    Centres and radii are learned. The centres start standard normal, like standardized inputs,
+    and the radii at `sqrt(inputs / 2)`, so that the units respond in any dimension.
+
+    Args:
+        width: The number of units.
+
+    Examples:
+        >>> import jmlp, numpy as np
+        >>> params = {"centres": np.array([[0.0, 1.0]]), "log_radius": np.zeros(2)}
+        >>> layer = jmlp.layers.RBF(2)
+        >>> print(layer.activate(params, layer.apply(params, np.zeros(1), None)).round(2))
+        [1.   0.61]
+
+    References:
+        Broomhead and Lowe, *Multivariable Functional Interpolation and Adaptive Networks*, 1988.
     """
 
     def initialize(self, key: Array, inputs: int) -> Params:
@@ -183,7 +257,23 @@ class RBF(Units):
 
 
 class LayerNorm(Layer):
-    """Gives each row mean 0 and variance 1, then a learned gain and bias."""
+    """Layer normalization: `(x - mean) / sqrt(variance + epsilon) * gain + b`.
+
+    The mean and variance are those of each row. `gain` and `b` are learned.
+
+    Args:
+        epsilon: A positive number that keeps a constant row finite.
+
+    Examples:
+        >>> import jax, jmlp
+        >>> layer = jmlp.layers.LayerNorm()
+        >>> params = layer.initialize(jax.random.key(0), 2)
+        >>> print(layer.apply(params, jax.numpy.array([10.0, 30.0]), None).round(2))
+        [-1.  1.]
+
+    References:
+        Ba, Kiros and Hinton, *Layer Normalization*, 2016.
+    """
 
     epsilon: float = 1e-5
 
@@ -201,7 +291,26 @@ class LayerNorm(Layer):
 
 
 class Residual(Layer):
-    """`x + layers(x)`. Across a change of width, the skip is a learned linear map."""
+    """A residual block: `x + layers(x)`.
+
+    If the layers change the width, the skip connection is a learned linear map.
+
+    Args:
+        layers: The layers inside the block.
+
+    Raises:
+        TypeError: `layers` is not a list of layers.
+        ValueError: The layers change the width, but none of them has params.
+
+    Examples:
+        >>> from jmlp import Model, heads, layers
+        >>> block = layers.Residual([layers.Dense(32), layers.Dense(8, "identity")])
+        >>> Model(3, [layers.Dense(8), block, block], heads.Mean()).widths
+        [3, 8, 8, 8, 1]
+
+    References:
+        He, Zhang, Ren and Sun, *Deep Residual Learning for Image Recognition*, 2016.
+    """
 
     layers: Sequence[Layer]
 

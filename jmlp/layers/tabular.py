@@ -1,4 +1,4 @@
-"""Layers that prepare a table's columns. The clip and scale follow Holzmüller et al. (2024)."""
+"""Layers that encode a table's columns."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -15,7 +15,21 @@ from jmlp.layers.base import Layer
 
 
 class SmoothClip(Layer):
-    """`x / sqrt(1 + (x / limit)²)`: nearly the identity close to 0, and never beyond `limit`."""
+    """Clips its inputs smoothly: `x / sqrt(1 + (x / limit)²)`, nearly the identity close to 0.
+
+    Args:
+        limit: The positive bound on the outputs' magnitude.
+
+    Examples:
+        >>> import jmlp, numpy as np
+        >>> small, large = jmlp.layers.SmoothClip(3.0).apply({}, np.array([0.1, 1000.0]), None)
+        >>> print(f"{small:.2f} {large:.2f}")
+        0.10 3.00
+
+    References:
+        Holzmüller, Grinsztajn and Steinwart, *Better by Default: Strong Pre-Tuned MLPs and Boosted
+        Trees on Tabular Data*, 2024.
+    """
 
     limit: float = 3.0
 
@@ -28,7 +42,21 @@ class SmoothClip(Layer):
 
 
 class FeatureScale(Layer):
-    """A learned factor for each input, from 1. It learns `speed` times as fast under Adam."""
+    """Multiplies each input by a learned factor, which starts at 1: `x * (1 + speed * gain)`.
+
+    Args:
+        speed: How many times as fast as other params the factors change under Adam.
+
+    Examples:
+        >>> import jmlp, numpy as np
+        >>> params = {"gain": np.array([0.0, 0.5])}
+        >>> jmlp.layers.FeatureScale(speed=6.0).apply(params, np.ones(2), None).tolist()
+        [1.0, 4.0]
+
+    References:
+        Holzmüller, Grinsztajn and Steinwart, *Better by Default: Strong Pre-Tuned MLPs and Boosted
+        Trees on Tabular Data*, 2024.
+    """
 
     speed: float = 6.0
 
@@ -43,11 +71,29 @@ class FeatureScale(Layer):
 
 
 class Piecewise(Layer):
-    """Appends `bins` ramps for each of the first `columns` inputs, or for all.
+    """Appends a piecewise linear encoding of its inputs, which helps a network fit sharp detail.
 
-    A ramp rises by `height` between two neighbouring edges and is flat elsewhere, which lets a
-    network fit sharp detail (Gorishniy et al. 2022). `params["edges"]`, `(bins + 1, columns)`, do
-    not learn. They start where standardized inputs lie; `edges_for` finds better ones.
+    Each bin adds a ramp, which rises between two neighbouring edges and is flat elsewhere.
+    `params["edges"]`, of shape `(bins + 1, columns)`, is not trained. It starts evenly spaced from
+    -2.5 to 2.5, for standardized inputs; `edges_for` gives edges at quantiles.
+
+    Args:
+        bins: The number of ramps for each encoded input.
+        columns: How many inputs to encode, from the first. By default, all.
+        height: How far each ramp rises. It is centred on 0.
+
+    Raises:
+        ValueError: `columns` exceeds the number of inputs.
+
+    Examples:
+        >>> import jmlp, numpy as np
+        >>> params = {"edges": np.array([[0.0], [1.0], [2.0]])}
+        >>> jmlp.layers.Piecewise(2, height=1.0).apply(params, np.array([1.25]), None).tolist()
+        [1.25, 0.5, -0.25]
+
+    References:
+        Gorishniy, Rubachev and Babenko, *On Embeddings for Numerical Features in Tabular Deep
+        Learning*, 2022.
     """
 
     bins: int = 16
@@ -94,8 +140,24 @@ class Piecewise(Layer):
 class Embedding(Layer):
     """Replaces the last `len(sizes)` inputs, which are category codes, by learned vectors.
 
-    A column of size n takes the codes 0 to n - 1, and any other value gives NaN. It must be the
-    first layer, whose codes `fit` leaves unscaled.
+    It must be the first layer: `fit` then leaves the codes unscaled.
+
+    Args:
+        sizes: The number of categories in each of those columns. A column of size `n` takes the
+            codes 0 to `n - 1`, and any other value gives NaN.
+        width: The length of each vector.
+
+    Raises:
+        ValueError: `sizes` is empty, or longer than the number of inputs.
+
+    Examples:
+        >>> import jmlp, numpy as np
+        >>> params = {"table": np.array([[10.0, 11.0], [20.0, 21.0]])}
+        >>> jmlp.layers.Embedding([2], width=2).apply(params, np.array([0.5, 1]), None).tolist()
+        [0.5, 20.0, 21.0]
+
+    References:
+        Guo and Berkhahn, *Entity Embeddings of Categorical Variables*, 2016.
     """
 
     sizes: Sequence[int]
@@ -116,7 +178,7 @@ class Embedding(Layer):
         return inputs + len(self.sizes) * (self.width - 1)
 
     def initialize(self, key: Array, inputs: int) -> Params:
-        # Small, so that a category that training hardly saw says little.
+        # Small, so that a category that is rare in training has little effect.
         return {"table": 0.1 * randomness.normal(key, (sum(self.sizes), self.width)).astype(float)}
 
     def apply(self, params: Params, x: Array, key: Array | None) -> Array:

@@ -19,7 +19,25 @@ RUN = "run."  # the prefix of a checkpoint's further tensors
 
 
 def save(path: PathLike, params: Params, model: AnyModel) -> None:
-    """Writes one safetensors file, atomically. What cannot be saved is refused beforehand."""
+    """Saves a model and its params, with their scaling, as one safetensors file.
+
+    The write is atomic: an existing file is replaced whole, or left as it was.
+
+    Args:
+        path: The file to write. A symlink is followed.
+        params: The model's params, from `init`, `fit` or `load`.
+        model: A model or an ensemble.
+
+    Raises:
+        ValueError: The params do not match the model, or something cannot be stored, such as a
+            class or function that was not passed to `register`. Nothing is written.
+        FileNotFoundError: The folder does not exist.
+
+    Examples:
+        >>> import jax, jmlp
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> jmlp.save("model.safetensors", jmlp.init(jax.random.key(0), model), model)
+    """
     check_params(params, model)
     tensors = {name: np.asarray(leaf) for name, leaf in named_leaves(params).items()}
     if len(tensors) < len(jax.tree.leaves(params)):
@@ -45,10 +63,27 @@ def record_of(params: Params, model: AnyModel) -> dict[str, Any]:
 
 
 def load(path: PathLike) -> tuple[Params, AnyModel]:
-    """`(params, model)` from a file of `save`, or the best so far from a checkpoint.
+    """Loads a file that `save` wrote, or the best params so far from a checkpoint.
+
+    There is no pickle, and nothing that the file names is imported.
+
+    Args:
+        path: The file to read.
+
+    Returns:
+        `(params, model)`.
 
     Raises:
-        ValueError: The file is damaged, foreign, newer or past a limit. The message says which.
+        ValueError: The file is damaged, is not jmlp's, has a newer format, exceeds a size limit,
+            names something that is not registered, or holds float64 while `jax_enable_x64` is off.
+
+    Examples:
+        >>> import jax, jmlp
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean())
+        >>> jmlp.save("model.safetensors", jmlp.init(jax.random.key(0), model), model)
+        >>> params, loaded = jmlp.load("model.safetensors")
+        >>> loaded == model
+        True
     """
     tensors, record = container.read(path)
     tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(RUN)}
@@ -66,14 +101,14 @@ def load(path: PathLike) -> tuple[Params, AnyModel]:
             stored = [tensors[name] for name in named_leaves(extra)]
             shapes |= jax.tree.unflatten(jax.tree.structure(extra), stored)
         check_leaves(tensors, named_leaves(shapes))
-    except Exception as error:  # sizes from a file can upset JAX's shape rules in many ways
+    except Exception as error:  # invalid sizes make JAX raise many types of error
         reason = str(error) if isinstance(error, ValueError) else f"Its model is invalid: {error!r}"
         raise ValueError(f"Cannot load {path}. {reason[:500]}") from None
     for name, tensor in tensors.items():
         if jax.dtypes.canonicalize_dtype(tensor.dtype) != tensor.dtype:
             raise ValueError(
-                f"{path} holds {name} as {tensor.dtype}, which JAX would cut to 32 bits. First run "
-                "jax.config.update('jax_enable_x64', True)."
+                f"{path} holds {name} as {tensor.dtype}, which JAX would round to 32 bits. First "
+                "run jax.config.update('jax_enable_x64', True)."
             )
     leaves = [tensors[name] for name in named_leaves(shapes)]
     return jax.device_put(jax.tree.unflatten(jax.tree.structure(shapes), leaves)), model

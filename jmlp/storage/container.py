@@ -17,7 +17,7 @@ from jmlp.checks import HostArray
 
 FORMAT = 2
 HEADER_LIMIT = 2**20
-_BLANK = "0" * 64  # where the checksum stands while it is computed
+_BLANK = "0" * 64  # the checksum's placeholder while it is computed
 
 PathLike = str | os.PathLike[str]
 
@@ -30,7 +30,7 @@ def can_hold(dtype: np.dtype[Any]) -> bool:
 def write(path: PathLike, tensors: dict[str, Any], record: dict[str, Any]) -> None:
     """Replaces the file at `path` whole, or leaves it as it was."""
     text = json.dumps({"checksum": _BLANK, "format": FORMAT, **record}, separators=(",", ":"))
-    # safetensors writes an array's memory as it lies, which would scramble a transposed one.
+    # safetensors ignores an array's strides, which would scramble a transposed one.
     arrays = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
     data = safetensors.numpy.save(arrays, {"jmlp": text})
     if (size := _header_size(data)) > HEADER_LIMIT:
@@ -72,7 +72,7 @@ def remove_leftovers(path: PathLike) -> None:
 
 
 def read(path: PathLike) -> tuple[dict[str, HostArray], dict[str, Any]]:
-    """The tensors and the record. The header is vetted before the rest is read."""
+    """The tensors and the record. The header is checked before the rest is read."""
     with Path(path).open("rb", buffering=0) as file:
         length = os.fstat(file.fileno()).st_size
         size = _header_size(file.read(8))

@@ -29,15 +29,32 @@ _known: dict[str, Any] = dict(_BUILT_IN)
 def register(item: T, name: str | None = None) -> T:
     """Lets `save` and `load` handle your own layer, head, activation or initializer.
 
-    Use it as a decorator. Files hold the name, by default `item.__name__`, so the program that
-    loads one must register the same name.
+    A file stores only the name, so the program that loads it must register the same name.
+
+    Args:
+        item: A subclass of `Layer` or `Head`, or a function.
+        name: Its name in files. By default, `item.__name__`.
+
+    Returns:
+        `item`, so that `register` works as a decorator.
+
+    Raises:
+        TypeError: `item` is neither such a class nor a function.
+        ValueError: The name is taken, or `item` is a lambda and no name is given.
+
+    Examples:
+        >>> import jmlp
+        >>> @jmlp.register
+        ... def squareplus(z):
+        ...     return (z + (z**2 + 4) ** 0.5) / 2
+        >>> model = jmlp.mlp(3, [8], jmlp.heads.Mean(), activation=squareplus)  # can be saved
     """
     if not callable(item) or (isinstance(item, type) and not issubclass(item, Description)):
         raise TypeError(f"register takes a Layer or Head subclass, or a function; got {item!r}.")
     name = name or getattr(item, "__name__", "<unnamed>")
     if name.startswith("<"):
         raise ValueError(f"{item!r} has no name of its own. Use jmlp.register(function, 'name').")
-    # A notebook cell that is run again defines the same name anew.
+    # A notebook cell that is run again may register the same name again.
     if name in _BUILT_IN or _origin(_known.get(name, item)) != _origin(item):
         raise ValueError(f"The name {name!r} is taken. Use jmlp.register(item, 'another name').")
     _known[name] = item

@@ -229,6 +229,8 @@ class Own(layers.Layer):
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_a_users_own_layer_agrees(name, rng):
     model = jmlp.Model(4, [Own(OPERATIONS[name])], heads.Mean())
+    if name in ("slices", "look-ups"):  # under vmap, these become other operations
+        model = jmlp.ensemble(model, 2)
     assert_agrees(random_params(model, rng), model, rng.normal(1, 1.5, (16, 4)).astype(np.float32))
 
 
