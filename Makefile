@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-slow lint bench gallery
+.PHONY: demo test test-slow lint docs bench gallery
 
 demo: $(VENV)/has-sklearn
 	$(BIN)/python examples/digits.py
@@ -18,6 +18,11 @@ lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The manual and the reference, in build/docs. Any warning fails the build.
+docs: $(VENV)/has-docs
+	rm -rf build/docs docs/reference
+	$(BIN)/python -m sphinx --quiet --fail-on-warning docs build/docs
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks

@@ -103,8 +103,8 @@ def init(key: Array, model: AnyModel, x: Any = None, y: Any = None) -> Params:
         y: The targets of those rows, to scale them too.
 
     Returns:
-        `{"layers": [{"w": (in, out), "b": (out,)}, ...], "head": {...}}`, and `"scaling"` if
-        `x` is given. An ensemble's arrays have a leading member axis.
+        A dict with the entries `"layers"` and `"head"`, and `"scaling"` if `x` is given. `"layers"`
+        lists the params of each layer that has any. An ensemble's have a leading member axis.
 
     Raises:
         ValueError: `y` is given without `x`, the rows are not finite or have the wrong shape, or

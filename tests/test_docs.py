@@ -1,12 +1,9 @@
-import inspect
 import re
 
 import pytest
 
-import jmlp
-import jmlp.sklearn
-from jmlp import plot
 from tests.common import ROOT
+from tests.test_docstrings import MODULES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -18,19 +15,15 @@ def blocks(page):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
+    if "from torch import" in page.read_text():
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(blocks(page)), page, "exec"), {"__name__": "__main__"})
 
 
-def test_every_public_name_is_in_the_manual():
-    names = {n for m in (jmlp, jmlp.layers, jmlp.heads, jmlp.sklearn) for n in m.__all__}
-    for module in jmlp.diagnostics, jmlp.perceptron, plot:
-        own = inspect.getmembers(module, lambda item, m=module: inspect.getmodule(item) is m)
-        names |= {name for name, _ in own if not name.startswith("_")}
-    for function in jmlp.fit, jmlp.sweep, jmlp.sklearn.MLPClassifier, jmlp.sklearn.MLPRegressor:
-        names |= set(inspect.signature(function).parameters)
-    code = re.findall(r"```.*?```|`.*?`", "".join(page.read_text() for page in PAGES), re.DOTALL)
-    assert not names - set(re.findall(r"\w+", " ".join(code)))
+def test_the_reference_lists_every_public_module():
+    listed = re.findall(r"^   (jmlp\S*)$", (ROOT / "docs/reference.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(MODULES)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
