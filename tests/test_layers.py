@@ -8,6 +8,7 @@ from scipy import special, stats
 import jmlp
 from jmlp import diagnostics, heads, layers
 from jmlp.activations import ACTIVATIONS
+from jmlp.layers.standard import Nonlinearity
 from tests.common import KEY, X, Y, relative_error
 
 Z = np.array([-100, -2.0, -0.5, 0, 0.5, 2, 100], np.float32)
@@ -24,6 +25,7 @@ FORMULAS = {
     "step": lambda z: z > 0,
     "identity": lambda z: z,
     "gelu": lambda z: z * stats.norm.cdf(z),
+    "gelu_exact": lambda z: z * stats.norm.cdf(z),
     "silu": lambda z: z * special.expit(z),
     "elu": lambda z: np.where(z > 0, z, np.expm1(np.minimum(z, 0))),
     "selu": lambda z: 1.050701 * np.where(z > 0, z, 1.673263 * np.expm1(z)),
@@ -37,6 +39,7 @@ LAYERS = [
     layers.Residual([layers.Dense(5, "tanh"), layers.Dropout(0.1), layers.Dense(4, "gelu")]),
     layers.SmoothClip(),
     layers.FeatureScale(),
+    Nonlinearity("prelu"),
 ]
 
 
@@ -51,6 +54,12 @@ def test_activation_has_its_formula_and_finite_slopes(name):
     activate = jax.jit(lambda z: layers.Dense(7, name).activate(params, z))
     np.testing.assert_allclose(activate(Z), FORMULAS[name](Z.astype(float)), atol=5e-4)
     chex.assert_tree_all_finite(jax.jit(jax.jacrev(activate))(Z))
+
+
+def test_a_nonlinearity_takes_a_slope_only_where_it_has_one():
+    np.testing.assert_allclose(run(Nonlinearity("leaky_relu", 0.2), Z)[1], np.maximum(Z, Z / 5))
+    with pytest.raises(ValueError, match="take a slope, not 'tanh'"):
+        Nonlinearity("tanh", 0.2)
 
 
 @pytest.mark.parametrize("name", ["relu", "abs", "leaky_relu", "prelu", "selu", "identity", "sin"])

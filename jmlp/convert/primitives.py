@@ -47,7 +47,17 @@ def _integer_pow(x: Array, y: int) -> Array:
     return 1 / power if y < 0 else power
 
 
+def _atan2(y: Array, x: Array, **_: Any) -> Array:
+    angle = jnp.where(x == 0, jnp.sign(y) * np.pi / 2, jnp.arctan(y / x))
+    return jnp.where(x < 0, jnp.where(y < 0, angle - np.pi, angle + np.pi), angle)
+
+
+def _polynomial(x: Array, *coefficients: Array, **_: Any) -> Array:
+    return functools.reduce(lambda total, lower: total * x + lower, reversed(coefficients))
+
+
 FORMULAS: dict[str, Callable[..., Any]] = {
+    "atan2": _atan2,
     "clamp": lambda low, x, high: jnp.minimum(jnp.maximum(x, low), high),
     "copy": lambda x: x,
     "erfc": lambda x, **_: 1 - lax.erf(x),
@@ -59,6 +69,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     # ONNX Runtime's own Sigmoid rounds small probabilities to 0.
     "logistic": lambda x, **_: 1 / (1 + jnp.exp(-x)),
     "ne": lambda a, b: ~(a == b),
+    "polynomial": _polynomial,
     "reduce_and": lambda x, axes, **_: jnp.sum(~x, axes) == 0,
     "reduce_or": lambda x, axes, **_: jnp.sum(x, axes) > 0,
     "rsqrt": lambda x, **_: 1 / jnp.sqrt(x),
@@ -80,6 +91,8 @@ def _logical(operator: str, graph: Graph, equation: Any, *inputs: Value) -> Valu
 
 
 def _reduce(operator: str, graph: Graph, equation: Any, x: Value) -> Value:
+    if equation.invars[0].aval.dtype == bool:
+        raise Untranslatable("on booleans")
     axes = integers(equation.params["axes"])
     return graph.add(operator, x, axes, keepdims=0, noop_with_empty_axes=1)
 

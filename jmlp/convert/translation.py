@@ -22,7 +22,7 @@ _CALLS = {
 
 
 def translate(graph: Graph, program: Any, inputs: Sequence[Value], scope: str = "") -> list[Value]:
-    """The outputs of a jaxpr, closed or not. `scope` names the layer that it is part of."""
+    """The outputs of a jaxpr, closed or not. `scope` says where it is called, for errors."""
     jaxpr = getattr(program, "jaxpr", program)
     values = dict(zip(jaxpr.constvars, getattr(program, "consts", ()), strict=True))
     values.update(zip(jaxpr.invars, inputs, strict=True))
@@ -32,14 +32,15 @@ def translate(graph: Graph, program: Any, inputs: Sequence[Value], scope: str = 
         return np.asarray(atom.val, aval.dtype) if isinstance(atom, Literal) else values[atom]
 
     for equation in jaxpr.eqns:
-        layer = scope or re.sub(r"vmap\(|\)", "", str(equation.source_info.name_stack)).strip("/")
+        names = re.sub(r"vmap\(|\)", "", str(equation.source_info.name_stack)).strip("/")
+        layer = scope or names or "the head"
         try:
             results = _apply(graph, equation, list(map(read, equation.invars)), layer)
         except Untranslatable as case:
             operation = f"{equation.primitive.name!r} {case}".strip()
             raise NotImplementedError(
-                f"to_onnx cannot translate the JAX operation {operation}, which "
-                f"{layer or 'the head'} uses. Write it with other operations, or use jax.export."
+                f"to_onnx cannot translate the JAX operation {operation} in {layer}. "
+                "Write it with other operations, or use jax.export."
             ) from None
         values.update(zip(equation.outvars, results, strict=True))
     return list(map(read, jaxpr.outvars))
@@ -49,6 +50,7 @@ def _apply(graph: Graph, equation: JaxprEqn, inputs: list[Value], layer: str) ->
     name, settings = equation.primitive.name, equation.params
     known = [not isinstance(value, str) for value in inputs]
     if name in _CALLS:
+        layer += f" > {settings['name']}" if name == "jit" else ""
         return translate(graph, settings[_CALLS[name]], inputs, layer)
     if name == "cond" and known[0]:
         return translate(graph, settings["branches"][int(inputs[0])], inputs[1:], layer)

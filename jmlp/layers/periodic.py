@@ -25,11 +25,11 @@ class Fourier(Units):
         ValueError: `width` is odd, or `scale` is not positive.
 
     Examples:
-        >>> import jax, jmlp
-        >>> layer = jmlp.layers.Fourier(4, scale=10.0)
-        >>> params = layer.initialize(jax.random.key(0), 3)
-        >>> layer.apply(params, jax.numpy.zeros(3), None).tolist()
-        [0.0, 0.0, 1.0, 1.0]
+        >>> import jmlp, numpy as np
+        >>> params = {"frequencies": np.array([[np.pi / 6]])}
+        >>> sine, cosine = jmlp.layers.Fourier(2).apply(params, np.ones(1), None)
+        >>> print(f"{sine:.2f} {cosine:.2f}")
+        0.50 0.87
 
     References:
         Tancik et al., *Fourier Features Let Networks Learn High Frequency Functions in Low

@@ -161,6 +161,7 @@ OPERATIONS = {
         + [jnp.sinh(x), jnp.cosh(x), jnp.arcsinh(x), jnp.arccosh(2 + x**2)],
         -1,
     ),
+    "angles": lambda x: jnp.arctan2(jnp.floor(x), jnp.floor(jnp.flip(x, -1))),
     "powers": lambda x: (
         (1 + x**2) ** -2 + jnp.abs(x) ** 0.3 + jnp.exp2(x) + x**3 + jax.lax.integer_pow(x, 0)
     ),
@@ -214,6 +215,8 @@ OPERATIONS = {
         jax.checkpoint(jnp.sin)(x) + jax.grad(lambda x: (x * jnp.cos(x)).sum())(x)
     ),
 }
+if hasattr(jax.lax, "polynomial"):  # older versions of JAX write it as a loop
+    OPERATIONS["polynomials"] = lambda x: jnp.polyval(np.float32([1, -2, 3]), x)
 
 
 class Own(layers.Layer):
@@ -231,7 +234,8 @@ def test_a_users_own_layer_agrees(name, rng):
     model = jmlp.Model(4, [Own(OPERATIONS[name])], heads.Mean())
     if name in ("slices", "look-ups"):  # under vmap, these become other operations
         model = jmlp.ensemble(model, 2)
-    assert_agrees(random_params(model, rng), model, rng.normal(1, 1.5, (16, 4)).astype(np.float32))
+    x = rng.normal(1, 1.5, (16, 4)).astype(np.float32)
+    assert np.isfinite(assert_agrees(random_params(model, rng), model, x)).all()
 
 
 @pytest.mark.parametrize("name", ["expm1", "log1p", "logistic"])
@@ -245,9 +249,10 @@ def test_formulas_keep_their_relative_precision(name):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (jnp.sort, "'sort', which Own uses"),
-        (lambda x: x.at[..., 0].set(1), "'scatter', which Own uses"),
-        (lambda x: x * (x.astype(int) & 1), "'and' on integers, which Own uses"),
+        (jnp.sort, "'sort' in Own"),
+        (lambda x: x.at[..., 0].set(1), "'scatter' in Own"),
+        (lambda x: x * (x.astype(int) & 1), "'and' on integers in Own"),
+        (lambda x: x * (x > 0).max(-1, keepdims=True), "'reduce_max' on booleans"),
         (jax.lax.round, "'round' with ties away from zero"),
         (lambda x: x - x[:1], "across rows"),
         (lambda x: x * jax.lax.dynamic_slice_in_dim(x, x.argmax(1).max(), 1, 1), "on the inputs"),
