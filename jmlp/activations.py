@@ -13,18 +13,23 @@ Function = Callable[..., Array]
 
 
 class Activation(NamedTuple):
-    """A function, and what a layer must know of it."""
+    """An activation function, with its default initializer and its properties."""
 
     function: Function
     initializer: str
-    learned: tuple[tuple[str, float], ...] = ()  # keyword arguments learned per unit, and starts
+    learned: tuple[tuple[str, float], ...] = ()  # per-unit params: (keyword, initial value)
     differentiable: bool = True
-    smooth: bool = False  # if so, a first layer starts small
+    smooth: bool = False  # if so, a network's first layer gets smaller initial weights
 
 
 def step(z: Array) -> Array:
     """1 above zero, else 0."""
     return jnp.heaviside(z, 0.0)
+
+
+def gelu_exact(z: Array) -> Array:
+    """GELU by the error function, as in PyTorch. JAX's default is an approximation by tanh."""
+    return jax.nn.gelu(z, approximate=False)
 
 
 def prelu(z: Array, slope: Array) -> Array:
@@ -34,7 +39,7 @@ def prelu(z: Array, slope: Array) -> Array:
 
 ACTIVATIONS = {
     "relu": Activation(jax.nn.relu, "he_normal"),
-    # abs keeps all of its input's power, so He's factor of two would double it in every layer.
+    # abs preserves the second moment, so He's factor of two would double it in every layer.
     "abs": Activation(jnp.abs, "lecun_normal"),
     "leaky_relu": Activation(jax.nn.leaky_relu, "he_normal"),
     "prelu": Activation(prelu, "he_normal", learned=(("slope", 0.25),)),
@@ -46,6 +51,7 @@ ACTIVATIONS = {
     "step": Activation(step, "xavier_normal", differentiable=False),
     "identity": Activation(jax.nn.identity, "lecun_normal"),
     "gelu": Activation(jax.nn.gelu, "he_normal", smooth=True),
+    "gelu_exact": Activation(gelu_exact, "he_normal", smooth=True),
     "elu": Activation(jax.nn.elu, "he_normal", smooth=True),
     "silu": Activation(jax.nn.silu, "he_normal", smooth=True),
     "selu": Activation(jax.nn.selu, "lecun_normal"),
