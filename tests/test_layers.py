@@ -8,7 +8,6 @@ from scipy import special, stats
 import jmlp
 from jmlp import diagnostics, heads, layers
 from jmlp.activations import ACTIVATIONS
-from jmlp.layers.standard import Nonlinearity
 from tests.common import KEY, X, Y, relative_error
 
 Z = np.array([-100, -2.0, -0.5, 0, 0.5, 2, 100], np.float32)
@@ -39,7 +38,7 @@ LAYERS = [
     layers.Residual([layers.Dense(5, "tanh"), layers.Dropout(0.1), layers.Dense(4, "gelu")]),
     layers.SmoothClip(),
     layers.FeatureScale(),
-    Nonlinearity("prelu"),
+    layers.Nonlinearity("prelu"),
 ]
 
 
@@ -57,9 +56,11 @@ def test_activation_has_its_formula_and_finite_slopes(name):
 
 
 def test_a_nonlinearity_takes_a_slope_only_where_it_has_one():
-    np.testing.assert_allclose(run(Nonlinearity("leaky_relu", 0.2), Z)[1], np.maximum(Z, Z / 5))
+    np.testing.assert_allclose(
+        run(layers.Nonlinearity("leaky_relu", 0.2), Z)[1], np.maximum(Z, Z / 5)
+    )
     with pytest.raises(ValueError, match="take a slope, not 'tanh'"):
-        Nonlinearity("tanh", 0.2)
+        layers.Nonlinearity("tanh", 0.2)
 
 
 @pytest.mark.parametrize("name", ["relu", "abs", "leaky_relu", "prelu", "selu", "identity", "sin"])

@@ -10,8 +10,7 @@ from jmlp import heads
 from jmlp.checks import HostArray
 from jmlp.convert.weights import assemble
 from jmlp.description import Params
-from jmlp.layers import Dense, Dropout, Layer, LayerNorm
-from jmlp.layers.standard import Nonlinearity
+from jmlp.layers import Dense, Dropout, Layer, LayerNorm, Nonlinearity
 from jmlp.model import Model
 
 # Each takes the module, and gives None for settings that jmlp has no counterpart to.

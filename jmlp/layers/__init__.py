@@ -2,7 +2,7 @@
 
 from jmlp.layers.base import Layer
 from jmlp.layers.periodic import Fourier, Sine
-from jmlp.layers.standard import RBF, Dense, Dropout, LayerNorm, Maxout, Residual
+from jmlp.layers.standard import RBF, Dense, Dropout, LayerNorm, Maxout, Nonlinearity, Residual
 from jmlp.layers.tabular import Embedding, FeatureScale, Piecewise, SmoothClip
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "Layer",
     "LayerNorm",
     "Maxout",
+    "Nonlinearity",
     "Piecewise",
     "Residual",
     "Sine",

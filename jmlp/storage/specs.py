@@ -11,7 +11,6 @@ import numpy as np
 from jmlp import heads, layers
 from jmlp.description import Description
 from jmlp.ensembles import Ensemble
-from jmlp.layers.standard import Nonlinearity
 from jmlp.model import Model
 
 T = TypeVar("T", bound=Callable[..., Any])
@@ -20,9 +19,7 @@ DEPTH_LIMIT = 32
 LAYER_LIMIT = 1000
 
 _PUBLIC = [getattr(module, name) for module in (layers, heads) for name in module.__all__]
-_BUILT_IN = {
-    c.__name__: c for c in [Model, Ensemble, Nonlinearity, *_PUBLIC] if not inspect.isabstract(c)
-}
+_BUILT_IN = {c.__name__: c for c in [Model, Ensemble, *_PUBLIC] if not inspect.isabstract(c)}
 _known: dict[str, Any] = dict(_BUILT_IN)
 
 

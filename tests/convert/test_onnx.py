@@ -17,7 +17,6 @@ from onnx.reference import ReferenceEvaluator
 import jmlp
 from jmlp import activations, convert, heads, layers
 from jmlp.convert import primitives
-from jmlp.layers.standard import Nonlinearity
 from jmlp.model import param_shapes
 from tests.common import KEY, REGRESSOR, X, Y, start_python
 
@@ -31,7 +30,7 @@ LAYERS = [
     layers.Maxout(3),
     layers.Residual([layers.Dense(5), layers.Dropout(0.5)]),
     layers.LayerNorm(0.1),
-    Nonlinearity("leaky_relu", 0.3),
+    layers.Nonlinearity("leaky_relu", 0.3),
 ]
 # ONNX Runtime has no Erf in float64.
 DENSE = [layers.Dense(4, name) for name in activations.ACTIVATIONS if name != "gelu_exact"]
