@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -369,8 +370,8 @@ def check_layer(layer: Layer, features: int, *, tolerance: float = 1e-5) -> floa
         The largest relative error found.
 
     Raises:
-        ValueError: The error is above `tolerance`, one row's output depends on other rows, or the
-            output does not have the layer's `output_width`.
+        ValueError: The error is above `tolerance`, one row's output depends on other rows, the
+            layer takes only matrices, or the output does not have the layer's `output_width`.
 
     Examples:
         >>> import jmlp
@@ -387,6 +388,8 @@ def check_layer(layer: Layer, features: int, *, tolerance: float = 1e-5) -> floa
             raise ValueError(f"{layer!r} gives shape {outputs.shape}, unlike its output_width.")
         if not np.allclose(run(point | {"inputs": x.at[1:].multiply(2)})[0], outputs[0]):
             raise ValueError(f"{layer!r} mixes rows: one row's output depends on the others.")
+        if not layer.random:
+            _check_leading_axes(layer, lambda x: run(point | {"inputs": x}), x)
         cotangent = rng.normal(size=outputs.shape)
         (gradient,) = pull_back(jnp.asarray(cotangent))
         worst = 0.0
@@ -406,3 +409,13 @@ def check_layer(layer: Layer, features: int, *, tolerance: float = 1e-5) -> floa
                 )
             worst = max(worst, error)
         return worst
+
+
+def _check_leading_axes(layer: Layer, run: Callable[[Array], Array], x: Array) -> None:
+    advice = "Its x is (..., inputs), with any number of leading axes, so use axis=-1."
+    try:
+        alone, nested = run(x[0]), run(x[None])
+    except (IndexError, TypeError, ValueError) as error:
+        raise ValueError(f"{layer!r} takes only a matrix. {advice}") from error
+    if not (np.allclose(alone, run(x)[0]) and np.allclose(nested, run(x)[None])):
+        raise ValueError(f"{layer!r} answers differently when x is not a matrix. {advice}")

@@ -53,7 +53,9 @@ class Model(Description):
     def __post_init__(self) -> None:
         self._set(features=checks.whole("features", self.features), layers=as_layers(self.layers))
         if not isinstance(self.head, Head):
-            raise TypeError(f"head must be a head, such as heads.Mean(); got {self.head!r}.")
+            raise TypeError(
+                f"head must be a head such as heads.Mean(), with parentheses; got {self.head!r}."
+            )
 
     @property
     def member(self) -> "Model":

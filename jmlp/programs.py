@@ -61,7 +61,7 @@ class Program:
 
     def __call__(self, *args: Any) -> Any:
         leaves, structure = jax.tree.flatten(args)
-        signature = structure, tuple(map(jax.typeof, leaves))
+        signature = structure, tuple(map(_form, leaves))
         if not self.own_code:
             return self._compiled((self.function, signature), self.function)(*args)
         if is_traced(leaves):  # a shared program would also share its custom derivatives
@@ -127,6 +127,11 @@ def digest(closed: Any) -> str:
     """Identifies a computation and its captured values, also in another process."""
     text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(_setting(closed)))
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _form(leaf: Any) -> tuple[Any, Any]:
+    """A leaf's shape and type, more quickly than by `jax.typeof`."""
+    return getattr(leaf, "shape", ()), getattr(leaf, "dtype", type(leaf))
 
 
 def _anew(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -99,3 +99,12 @@ def test_check_layer_catches_faults():
         diagnostics.check_layer(Leaky(), 3)
     with pytest.raises(ValueError, match="mixes rows"):
         diagnostics.check_layer(Mixing(), 3)
+
+
+def test_check_layer_finds_a_layer_that_takes_only_matrices():
+    class Normalized(layers.Layer):
+        def apply(self, params, x, key):
+            return x / jnp.linalg.norm(x, axis=1, keepdims=True)
+
+    with pytest.raises(ValueError, match="axis=-1"):
+        diagnostics.check_layer(Normalized(), features=3)

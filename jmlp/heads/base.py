@@ -104,7 +104,12 @@ class Head(Description):
         one_number = math.prod(self.target_shape) == 1
         if y.shape == shape or (one_number and y.shape in (rows, (*rows, 1))):
             return y.reshape(shape)
-        raise ValueError(f"y has shape {y.shape}, but {self!r} needs {shape} for these rows of x.")
+        remedy = ""
+        if "d" in self.settings() and y.shape[:-1] == rows:
+            remedy = f" For {y.shape[-1]} targets, give the head d={y.shape[-1]}."
+        raise ValueError(
+            f"y has shape {y.shape}, but {self!r} needs {shape} for these rows of x.{remedy}"
+        )
 
     def accepts(self, y: Any) -> Any:
         """Which elements of a NumPy or JAX array are valid targets; None if any number is."""

@@ -10,7 +10,6 @@ import numpy as np
 from jmlp import checks, compiler
 from jmlp.checks import HostArray
 from jmlp.programs import Program, Static
-from jmlp.randomness import is_key
 from jmlp.runtime import costs, placement
 from jmlp.runtime.feed import Feed
 from jmlp.runtime.streaming import Loader
@@ -46,12 +45,13 @@ class Group:
         self.steps_per_epoch = int(job.layout.steps_per_epoch)
         self.limit = max(int(each.setup.limits.epochs) for each in jobs)
         self.setup = self._together([each.setup for each in jobs])
+        size, rows = costs.parameters(job), costs.batch_rows(job)
         self.options: compiler.Options = ()
         if not self.placement.vmapped and self.placement.mesh is None:
-            self.options = compiler.for_training(costs.parameters(job) * costs.batch_rows(job))
+            self.options = compiler.for_training(size * rows)
 
         steps = max(1, int(TURN_FLOPS / costs.step_flops(job)))
-        self.feed = Feed(jobs, loader, min(steps, max(1, _TURN_ROWS // costs.batch_rows(job))))
+        self.feed = Feed(jobs, loader, min(steps, max(1, _TURN_ROWS // rows)))
         self.most_epochs = min(max(1, steps // self.steps_per_epoch), _TURN_EPOCHS)
         # A user's objective may cost anything, so start gently and let the clock set the pace.
         self.pace = 1 if setup.objective.is_open else self.most_epochs
@@ -138,9 +138,9 @@ class Group:
         self.now = now
 
     def _record(self, job: int, epoch: int, rows: HostArray) -> None:
-        stop = epoch + len(rows)
-        if stop > self.history.shape[1]:
-            self.history = np.pad(self.history, [(0, 0), (0, stop), (0, 0)])
+        stop, (jobs, room, columns) = epoch + len(rows), self.history.shape
+        if stop > room:
+            self.history = np.hstack([self.history, np.zeros((jobs, stop, columns), rows.dtype)])
         self.history[job, epoch:stop] = rows
 
     def _together(self, trees: Sequence[Any]) -> Any:
@@ -150,9 +150,7 @@ class Group:
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """`function(setup, *arguments)` for all the jobs."""
-        quick = self.options and function in (loop.start, loop.end_epoch)
-        options = compiler.RUN_ONCE if quick else self.options
-        own_code = self.jobs[0].setup.has_own_code
+        options, own_code = self.options, self.jobs[0].setup.has_own_code
         if len(self.jobs) > 1:
             function = placement.over_jobs(function, self.placement.sharded)
         # Results come back whole on every device, so any process can read them.
@@ -175,4 +173,5 @@ def _position(state: TrainState, batch: int) -> Position:
 
 
 def _to_host(leaf: Any) -> Any:
-    return leaf if is_key(leaf) else np.asarray(leaf)
+    """Keys stay as they are, since NumPy has no type for them."""
+    return np.asarray(leaf) if isinstance(leaf.dtype, np.dtype) else leaf

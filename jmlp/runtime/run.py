@@ -2,17 +2,20 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jmlp.description import Params
 from jmlp.ensembles import AnyModel
 from jmlp.runtime.checkpoint import CallbackState, Checkpoint
 from jmlp.runtime.progress import bar
 from jmlp.runtime.scheduler import Scheduler, results
-from jmlp.training.jobs import Job
+from jmlp.training.jobs import Job, unstack
 from jmlp.training.result import Diverged, Interrupted, Result, gather
 from jmlp.training.stopping import Status
 
@@ -107,12 +110,29 @@ class Run:
         return dict(zip(names, np.mean(latest, axis=0).tolist(), strict=True)) if latest else {}
 
     def _raise_if_diverged(self, result: Result) -> None:
-        for member in np.flatnonzero(np.asarray(result.status) == Status.DIVERGED):
+        for member in np.flatnonzero(np.asarray(result.status) == Status.DIVERGED).tolist():
             who = f"Member {member}" if self.model.member_axes else "Training"
             epoch = np.isfinite(np.atleast_2d(result.history["loss"])[member]).sum()
+            params = unstack(result.params, member) if self.model.member_axes else result.params
+            cause = (epoch == 0 and _undefined_term(self.jobs[member], params)) or (
+                "the loss or the params are no longer finite. Lower the learning rate, or "
+                "standardize the data."
+            )
             raise Diverged(
-                f"{who} diverged in epoch {epoch} (counted from 0): the loss or the params are no "
-                "longer finite. Lower the learning rate, or standardize the data. The last good "
-                "result is this exception's .result.",
+                f"{who} diverged in epoch {epoch} (counted from 0): {cause} The last good result "
+                "is this exception's .result.",
                 result,
             )
+
+
+def _undefined_term(job: Job, params: Params) -> str | None:
+    """Names a term's row whose residual is not finite even at the starting params."""
+    objective = job.setup.objective
+    for name in objective.term_weights:
+        table = job.split.train[name].table
+        residuals = functools.partial(objective.residuals, params, name)
+        arrays = tuple(map(jnp.asarray, table.arrays, table.dtypes))
+        finite = np.isfinite(jax.lax.map(residuals, arrays, batch_size=256)).all(axis=1)
+        if not finite.all():
+            return f"terms[{name!r}] is not finite at row {finite.argmin()}. Leave out that point."
+    return None

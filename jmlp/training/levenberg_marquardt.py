@@ -17,6 +17,7 @@ from jax import Array
 from jmlp import programs
 from jmlp.description import Scalar
 from jmlp.training import normal_equations
+from jmlp.training.batches import DATA
 from jmlp.training.normal_equations import Correction, Losses, Residuals
 
 MOST_PARAMETERS = 10_000  # the normal equations then take 0.8 GB
@@ -81,20 +82,14 @@ def _step(
         weights = {name: each.weight for name, each in sets.items()}
         trials, start, best, *_ = _search(equations, weights, point.astype(float), ridge, penalty)
         achieved = (start.value - best.value) / start.correction.gain
-        point, loss, losses, achieved, freedom = optax.tree.cast(
-            (
-                best.point,
-                best.loss,
-                start.correction.losses,
-                achieved,
-                equations.effective_parameters,
-            ),
-            point.dtype,
-        )
+        found = best.point, best.loss, start.correction.losses, best.correction.losses, achieved
+        point, loss, before, after, achieved = optax.tree.cast(found, point.dtype)
+        freedom = equations.effective_parameters.astype(point.dtype)
 
     if chooses:
-        # The noise's variance times the weights' prior precision (MacKay 1992).
-        noise = loss / jnp.maximum(count - freedom, count / 20)
+        # The noise's variance times the weights' prior precision (MacKay 1992). Terms are laws:
+        # counting their misfit as noise would raise the penalty until it prevented the fit.
+        noise = after[DATA] / jnp.maximum(count - freedom, count / 20)
         precision = jnp.maximum(freedom, 1) / jnp.sum(jnp.square(point) * penalized)
         change = (_PENALTY_FACTOR * noise * precision / l2) ** _PENALTY_SPEED
         l2 = jnp.clip(l2 * jnp.where(jnp.isnan(change), 1, change), 1e-30, _MOST_PENALTY)
@@ -104,7 +99,7 @@ def _step(
     damping = jnp.clip(state.damping * factor, _LEAST_DAMPING + _LEAST_SHARE * l2, 1e20)
     changed = abs(loss - state.last_loss) > _PROGRESS * loss
     last_loss, stalled = optax.tree.where(changed, (loss, 0), (state.last_loss, state.stalled + 1))
-    return State(damping, l2, last_loss, stalled), point, losses
+    return State(damping, l2, last_loss, stalled), point, before
 
 
 class _Trial(NamedTuple):

@@ -173,7 +173,8 @@ class Options:
         terms = {} if self.terms is None else self.terms
         if not isinstance(terms, Mapping) or not all(isinstance(t, Term) for t in terms.values()):
             raise TypeError(
-                f'terms must be a dict such as {{"pde": jmlp.Term(pde, points)}}; got {terms!r}.'
+                "terms must be a dict whose values are Terms, such as "
+                f'{{"pde": jmlp.Term(pde, points)}}; got {terms!r}.'
             )
         check_names("A term", terms)
         if self.sample_weight is not None:

@@ -87,12 +87,15 @@ def check_term(objective: Objective, params: Params, name: str, arrays: tuple[An
     try:
         _, residuals = programs.trace(lambda p, row: objective.residuals(p, name, row), params, row)
     except Exception as error:
-        shapes = ", ".join(str(each.shape) for each in row)
-        error.add_note(
-            f"terms[{name!r}] is called as function(params, *row), on ONE row of each of its "
-            f"arrays: shapes {shapes}. To learn constants, pass params=jmlp.init(key, model) | "
-            '{"extra": ...}.'
-        )
+        shapes = ", ".join(f"{each.dtype} of shape {each.shape}" for each in row)
+        note = f"terms[{name!r}] is called as function(params, *row), on ONE row of each of its "
+        note += f"arrays: {shapes}."
+        if any(each.dtype.kind == "i" for each in row):
+            note += " Integers stay integers: for a point, write 0.0 and not 0."
+        if isinstance(error, KeyError):
+            note += ' To learn constants, pass params=jmlp.init(key, model) | {"extra": ...}.'
+        error.add_note(note)
+        raise
         raise
     if not residuals.size:
         raise ValueError(f"terms[{name!r}] returned nothing. Return the residuals of its row.")

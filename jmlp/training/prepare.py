@@ -71,7 +71,7 @@ def prepare(
         tuple(options.freeze),
         options.has_own_code or model.has_own_code,
         full_batch,
-        options.optimizer == "lm" and options.l2 is None,
+        options.optimizer == "lm" and options.l2 is None and DATA in train,
         metrics,
         val_metrics,
     )

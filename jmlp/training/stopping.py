@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from jmlp import checks
 from jmlp.description import Params, Scalar
@@ -59,8 +59,9 @@ def update(
     converged: Scalar,
 ) -> Stopping:
     """The state after an epoch that ended on `params`. A run that has stopped stays as it is."""
-    status, epoch, best_epoch, best_loss, best_params = stopping
-    finite = jnp.isfinite(loss + sum(jnp.sum(0 * leaf) for leaf in jax.tree.leaves(params)))
+    status, epoch, best_epoch, best_loss, _ = stopping
+    # One vector and a `cond`, since each operation on each leaf would be a kernel to compile.
+    finite = jnp.isfinite(loss + jnp.sum(0 * ravel_pytree(params)[0]))
     counts = is_best = finite & (status == Status.RUNNING)
     if val_loss is not None:
         is_best &= (val_loss < best_loss) | (best_loss >= _no_loss())
@@ -74,7 +75,7 @@ def update(
         (epoch + 1 >= limits.epochs, Status.EPOCHS),
     ]:
         status = jnp.where(reached & (status == Status.RUNNING), int(reason), status)
-    best_params = optax.tree.where(is_best, params, best_params)
+    best_params = jax.lax.cond(is_best, lambda: params, lambda: stopping.best_params)
     return Stopping(status, epoch + counts, best_epoch, best_loss, best_params)
 
 

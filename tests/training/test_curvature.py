@@ -121,6 +121,25 @@ def test_lm_chooses_a_penalty_that_keeps_out_noise(signal, most, rng):
     assert error() < most < 0.3 < error(l2=0)
 
 
+def test_lm_does_not_take_the_misfit_of_terms_for_noise():
+    """A cooling fin in kelvins and metres: T'' = 40² (T - 300), T(0) = 400, T'(0.05) = 0."""
+    model, xs = jmlp.mlp(1, [12, 12], heads.Mean(), activation="tanh"), np.linspace(0, 0.05, 100)
+
+    def excess(params, x):
+        return jmlp.predict(params, model, x[None]) - 300
+
+    slope = jax.grad(excess, 1)
+    terms = {
+        "fin": jmlp.Term(lambda p, x: jax.grad(slope, 1)(p, x) / 40**2 - excess(p, x), xs),
+        "base": jmlp.Term(lambda p, x: excess(p, x) - 100, [0.0]),
+        "tip": jmlp.Term(slope, [0.05], weight=40**-2),
+    }
+    start = jmlp.init(KEY, model, xs[:, None])
+    params = jmlp.fit(KEY, model, None, None, terms=terms, params=start, optimizer="lm").params
+    exact = 300 + 100 * np.cosh(40 * (0.05 - xs)) / np.cosh(2)
+    np.testing.assert_allclose(jmlp.predict(params, model, xs[:, None]), exact, atol=0.01)
+
+
 def test_bfgs_reaches_logistic_regression(x64, rng):
     y, model = Y + rng.normal(size=256) > 0, jmlp.mlp(3, [], heads.Bernoulli())
     params = jmlp.fit(KEY, model, X, y, optimizer="bfgs", epochs=100).params

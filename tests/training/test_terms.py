@@ -207,3 +207,9 @@ def test_extra_params_that_no_file_can_hold_are_refused(tmp_path):
     extra = collections.namedtuple("Constants", "level")(1.0)
     with pytest.raises(ValueError, match="Cannot save the Constants"):
         jmlp.save(tmp_path / "model", START | {"extra": extra}, LINE)
+
+
+def test_a_term_that_is_undefined_at_a_point_is_named_with_its_row():
+    term = jmlp.Term(lambda params, x: params["head"]["b"] + 1 / x, [1.0, 2.0, 0.0])
+    with pytest.raises(jmlp.Diverged, match=r"terms\['pole'\] is not finite at row 2"):
+        jmlp.fit(KEY, REGRESSOR, None, None, terms={"pole": term}, epochs=1)
