@@ -1,11 +1,13 @@
 """Three differential equations with known solutions, as terms for `fit`."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.stats import norm, qmc
 
 import jmlp
 from jmlp import heads
@@ -44,10 +46,14 @@ def relative_error(solution, points, truth):
     )
 
 
-def burgers_points(rng, count=4096):
-    """Rows of (t, x), half of them near the shock."""
-    x = np.append(rng.uniform(-1, 1, count // 2), rng.normal(0, 0.05, count // 2))
-    return np.column_stack([rng.uniform(0, 1, count), x])
+def burgers_points(rng, count=4096, even=False):
+    """Rows of (t, x), half of them near the shock. `even` takes them from Sobol's sequence."""
+    spread, near = (
+        qmc.Sobol(2, seed=rng).random(count // 2) if even else rng.random((count // 2, 2))
+        for _ in range(2)
+    )
+    x = np.append(2 * spread[:, 1] - 1, 0.05 * norm.ppf(near[:, 1]))
+    return np.column_stack([np.append(spread[:, 0], near[:, 0]), x])
 
 
 def burgers_truth():
@@ -59,9 +65,9 @@ def burgers_truth():
     return points, -(np.sin(moved) * heat).sum(axis=1) / heat.sum(axis=1)
 
 
-def burgers(rng):
+def burgers(rng, width=20, **points):
     """u_t + u u_x = 0.01/π u_xx, from u = -sin πx, with the edges built in."""
-    model = network(20, 20, 20)
+    model = network(width, width, width)
 
     def solution(params, point):
         t, x = point
@@ -71,7 +77,7 @@ def burgers(rng):
         u, u_x, u_xx = along(lambda p: solution(params, p), point, 1)
         return along(lambda p: solution(params, p), point, 0)[1] + u * u_x - VISCOSITY * u_xx
 
-    terms = {"pde": jmlp.Term(residual, burgers_points(rng))}
+    terms = {"pde": jmlp.Term(residual, burgers_points(rng, **points))}
     return Problem(model, terms, {}, relative_error(solution, *burgers_truth()))
 
 
@@ -126,4 +132,9 @@ def heat(rng):
     )
 
 
-PROBLEMS = {"Burgers": burgers, "Helmholtz": helmholtz, "heat, inverse": heat}
+PROBLEMS = {
+    "Burgers": burgers,
+    "Burgers, larger": functools.partial(burgers, width=24, count=8192, even=True),
+    "Helmholtz": helmholtz,
+    "heat, inverse": heat,
+}

@@ -77,9 +77,14 @@ def pytorch(name, seed, seconds):
     return curve
 
 
-METHODS = {name: functools.partial(ours, name) for name in ("lm", "bfgs", "lbfgs")}
+METHODS = {name: functools.partial(ours, name) for name in ("lm", "bfgs")}
 METHODS["PyTorch"] = pytorch
-SECONDS = {"Burgers": (30, 60, 180), "Helmholtz": (5, 10), "heat, inverse": (5, 10)}
+RACES = {  # the seconds at which errors are reported, and the methods
+    "Burgers": ((15, 30, 60), ["lm", "bfgs", "PyTorch"]),
+    "Burgers, larger": ((60, 90), ["lm"]),
+    "Helmholtz": ((3, 6), ["lm", "bfgs"]),
+    "heat, inverse": ((3, 6), ["lm", "bfgs"]),
+}
 
 
 def median_errors(curves, times):
@@ -91,30 +96,26 @@ def median_errors(curves, times):
     return np.median(latest, axis=0)
 
 
-def race(name: str, methods: list[str], peer_seconds: float, ax) -> None:
+def race(name: str, ax) -> None:
     """Prints each method's errors on one problem, and draws its curve."""
-    marks, rows = SECONDS[name], []
-    for method in (each for each in methods if each != "PyTorch" or name == "Burgers"):
-        limit = marks[-1] if method == "lm" else min(marks[-1], peer_seconds)
+    (marks, methods), rows = RACES[name], []
+    for method in methods:
         with fresh_processes(__spec__.name) as pool:
-            curves = [pool.submit(METHODS[method], name, seed, limit).result() for seed in SEEDS]
-        errors = zip(marks, median_errors(curves, marks), strict=True)
-        rows.append([method, *(f"{error:.1e}" if at <= limit else "" for at, error in errors)])
-        times = np.linspace(0, limit, 200)
+            curves = [pool.submit(METHODS[method], name, s, marks[-1]).result() for s in SEEDS]
+        rows.append([method, *(f"{error:.1e}" for error in median_errors(curves, marks))])
+        times = np.linspace(0, marks[-1], 200)
         ax.semilogy(times, median_errors(curves, times), label=method)
     print(table([name, *(f"{each} s" for each in marks)], rows), end="\n\n", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problems", nargs="+", choices=SECONDS, default=list(SECONDS))
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
-    parser.add_argument("--peer-seconds", type=float, default=np.inf, help="at most, but for lm")
+    parser.add_argument("--problems", nargs="+", choices=RACES, default=list(RACES))
     parser.add_argument("--out", type=Path, default=Path("results"), help="for the plot")
     options = parser.parse_args()
     with panels(options.problems, "relative error", options.out / "physics.png") as axes:
         for name, ax in axes:
-            race(name, options.methods, options.peer_seconds, ax)
+            race(name, ax)
 
 
 if __name__ == "__main__":

@@ -61,7 +61,6 @@ def optimistix_lm(seed, x, y):
 
 METHODS = {
     "lm": functools.partial(ours, "lm"),
-    "bfgs": functools.partial(ours, "bfgs"),
     "adam": functools.partial(ours, "adam"),
     "Gaussian process": gaussian_process,
     "scikit-learn L-BFGS": sklearn_lbfgs,

@@ -27,8 +27,10 @@ def use_the_library():
     weight = (np.arange(256) > 200) * 1.0
     one = jmlp.fit(KEY, single, X, LABELS, epochs=2, sample_weight=weight, shuffle=False).params
     two = jmlp.fit(KEY, many, X, Y, epochs=2, validation=0.2).params
+    line = jmlp.mlp(3, [], heads.Mean())
     return jax.device_get(
         (
+            jmlp.fit(KEY, line, X, Y, optimizer="lm", epochs=3).params,
             jmlp.predict_proba(one, single, X[:99], key=KEY),
             jax.grad(jmlp.loss)(one, single, X, LABELS)["head"],
             jmlp.predict_interval(two, many, X),

@@ -49,7 +49,13 @@ def _integer_pow(x: Array, y: int) -> Array:
 
 def _atan2(y: Array, x: Array, **_: Any) -> Array:
     angle = jnp.where(x == 0, jnp.sign(y) * np.pi / 2, jnp.arctan(y / x))
-    return jnp.where(x < 0, jnp.where(y < 0, angle - np.pi, angle + np.pi), angle)
+    return jnp.where(x < 0, angle + jnp.where((y < 0) | (1 / y < 0), -np.pi, np.pi), angle)
+
+
+def _erfc(x: Array, **_: Any) -> Array:
+    """`1 - erf(x)` cancels in the tail, so there it takes Laplace's continued fraction."""
+    fraction = functools.reduce(lambda below, n: x + n / 2 / below, range(12, 0, -1), x)
+    return jnp.where(x < 1.5, 1 - lax.erf(x), jnp.exp(-x * x) / (np.pi**0.5 * fraction))
 
 
 def _polynomial(x: Array, *coefficients: Array, **_: Any) -> Array:
@@ -60,7 +66,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "atan2": _atan2,
     "clamp": lambda low, x, high: jnp.minimum(jnp.maximum(x, low), high),
     "copy": lambda x: x,
-    "erfc": lambda x, **_: 1 - lax.erf(x),
+    "erfc": _erfc,
     "exp2": lambda x, **_: lax.pow(jnp.asarray(2, x.dtype), x),
     "expm1": lambda x, **_: jnp.tanh(x / 2) * (jnp.exp(x) + 1),  # keeps its precision near 0
     "integer_pow": _integer_pow,

@@ -1,5 +1,6 @@
 """`from_torch`: reads the layers and weights of a PyTorch `Sequential`."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from jmlp import heads
 from jmlp.checks import HostArray
-from jmlp.convert.weights import assemble
+from jmlp.convert.weights import assemble, require_resolved
 from jmlp.description import Params
 from jmlp.layers import Dense, Dropout, Layer, LayerNorm, Nonlinearity
 from jmlp.model import Model
@@ -74,7 +75,7 @@ def from_torch(sequential: Any, *, head: heads.Head | None = None) -> tuple[Para
             "from_torch takes a torch.nn.Sequential with no forward method of its own; got "
             f"{type(sequential).__name__}. List its layers in one."
         )
-    modules = list(_modules(sequential))
+    modules = list(_modules(copy.deepcopy(sequential).eval()))  # reading may update buffers
     linear = [module for module in modules if _kind(module) == "Linear"]
     if not linear:
         raise ValueError("from_torch needs at least one Linear module, for the output layer.")
@@ -108,7 +109,7 @@ def _kind(module: Any) -> str:
     for cls in type(module).__mro__:
         if cls.__module__.startswith("torch.nn.modules."):
             return cls.__name__
-        if "forward" in vars(cls):
+        if "forward" in vars(cls) or "__call__" in vars(cls):
             return ""
     return ""
 
@@ -187,6 +188,8 @@ class _Reader:
 
     def _batch_norm(self, module: Any) -> None:
         if not self.ends_linear:
+            deviation = np.sqrt(_array(module.running_var) + module.eps)
+            require_resolved("A BatchNorm1d", _array(module.running_mean), deviation)
             self.pending = module
             return
         (scale, shift), linear = _affine(module), self.params[-1]

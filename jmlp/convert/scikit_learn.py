@@ -8,7 +8,7 @@ import numpy as np
 
 from jmlp import heads
 from jmlp.column_names import ColumnNames
-from jmlp.convert.weights import assemble
+from jmlp.convert.weights import assemble, require_resolved
 from jmlp.description import Params
 from jmlp.layers import Dense
 from jmlp.model import Model
@@ -66,6 +66,7 @@ def from_sklearn(fitted_mlp: Any) -> tuple[Params, Model]:
     for scaler in scalers:
         shift = scaler.mean_ if scaler.with_mean else np.zeros(features)
         scale = scaler.scale_ if scaler.with_std else np.ones(features)
+        require_resolved("The StandardScaler", shift, scale)
         about_data["scaling"] = {"x": {"shift": shift, "scale": scale}}
 
     activation = "sigmoid" if mlp.activation == "logistic" else mlp.activation

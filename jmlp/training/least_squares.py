@@ -15,6 +15,7 @@ from jmlp.params import combine, learns, weight_mask
 from jmlp.programs import broadcasting
 from jmlp.training import levenberg_marquardt
 from jmlp.training.batches import DATA, Batch, Examples
+from jmlp.training.levenberg_marquardt import Kinds
 from jmlp.training.normal_equations import Residuals
 from jmlp.training.objective import Metrics, Objective
 from jmlp.training.step import State
@@ -31,15 +32,20 @@ def update(
     free = learns(state.params, objective.model, freeze)
     learned = jax.tree.map(lambda leaf, learn: leaf if learn else None, state.params, free)
     point, unravel = ravel_pytree(learned)
-    pairs = zip(jax.tree.leaves(learned), jax.tree.leaves(weight_mask(learned)), strict=True)
-    penalized = np.concatenate([np.full(leaf.size, matrix) for leaf, matrix in pairs])
+
+    def flat(mask: Params) -> Any:
+        pairs = zip(jax.tree.leaves(learned), jax.tree.leaves(mask), strict=True)
+        return np.concatenate([np.full(leaf.size, marked) for leaf, marked in pairs])
+
+    extra = jax.tree.map_with_path(lambda path, _: path[0].key == "extra", learned)
+    kinds = Kinds(flat(weight_mask(learned)), flat(extra))
 
     def params_at(point: Array) -> Params:
         return combine(unravel(point), state.params)
 
     sets = {name: _residuals(objective, params_at, point, name, b) for name, b in batches.items()}
     l2 = None if chooses_l2 else objective.l2
-    opt_state, point, losses = levenberg_marquardt.step(state.opt_state, point, sets, penalized, l2)
+    opt_state, point, losses = levenberg_marquardt.step(state.opt_state, point, sets, kinds, l2)
     state = state._replace(params=params_at(point), opt_state=opt_state, step=state.step + 1)
     return state, {name: {name: loss} for name, loss in losses.items()}
 

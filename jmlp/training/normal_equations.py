@@ -42,12 +42,10 @@ class Residuals(NamedTuple):
         values = self._each(self.function, point.astype(self.dtype)) * jnp.sqrt(self.shares)
         return jnp.sum(jnp.square(values)), jnp.ravel(values) * jnp.sqrt(self.weight)
 
-    def jacobian(self, point: Array, units: Array) -> Array:
-        """Of the scaled residuals, for moves in these units."""
+    def jacobian(self, point: Array) -> Array:
+        """Of the scaled residuals."""
         factors = jnp.sqrt(self.shares).astype(float) * jnp.sqrt(self.weight)
-        each = self._each(jax.jacrev(self.function), point) * (
-            factors[..., None] * units[None, None]
-        )
+        each = self._each(jax.jacrev(self.function), point) * factors[..., None]
         return each.reshape(-1, point.size)
 
     def _each(self, function: Callable[[Array, Any], Array], point: Array) -> Array:
@@ -87,27 +85,33 @@ class Equations(NamedTuple):
     """The equations of one point, factored."""
 
     solve: Callable[[Array, Array], Correction]  # from a trial point, and a `pull`
+    ridge: Array
     effective_parameters: Array
 
 
-def factor(sets: dict[str, Residuals], point: Array, ridge: Array) -> Equations:
-    """Factors the smaller of `JᵀJ + I` and `JJᵀ + I`, in the units that make `ridge` 1."""
-    residuals, units = sum(each.shares.size for each in sets.values()), ridge.astype(float) ** -0.5
+Ridge = Callable[[Array], Array]  # from the diagonal of `JᵀJ` to what is added to it
+
+
+def factor(sets: dict[str, Residuals], point: Array, ridge: Ridge) -> Equations:
+    """Factors the smaller of `JᵀJ + I` and `JJᵀ + I`, in the units that make the ridge 1."""
+    residuals = sum(each.shares.size for each in sets.values())
     if residuals < point.size:
-        return _by_rows(sets, point, units)
-    return _by_parameters(sets, point, units, held=residuals * point.size <= HELD_CELLS)
+        return _by_rows(sets, point, ridge)
+    return _by_parameters(sets, point, ridge, held=residuals * point.size <= HELD_CELLS)
 
 
-def _by_parameters(sets: dict[str, Residuals], point: Array, units: Array, held: bool) -> Equations:
-    jacobians = {name: each.jacobian(point, units) for name, each in sets.items() if held}
+def _by_parameters(sets: dict[str, Residuals], point: Array, ridge: Ridge, held: bool) -> Equations:
+    jacobians = {name: each.jacobian(point) for name, each in sets.items() if held}
 
     def summed(name: str, function: Callable[[Residuals, Array], T]) -> T:
         if held:
             return function(sets[name], jacobians[name])
-        return sets[name].sum_over_blocks(lambda rows: function(rows, rows.jacobian(point, units)))
+        return sets[name].sum_over_blocks(lambda rows: function(rows, rows.jacobian(point)))
 
-    panels = [summed(name, lambda _, jacobian: _panels(jacobian.T)) for name in sets]
-    lower = _cholesky(jax.tree.map(lambda *each: sum(each), *panels))
+    each_set = [summed(name, lambda _, jacobian: _panels(jacobian.T)) for name in sets]
+    panels = jax.tree.map(lambda *each: sum(each), *each_set)
+    units = ridge(jnp.concatenate([jnp.diagonal(row[-1]) for row in panels])) ** -0.5
+    lower = _cholesky(_joined(panels) * jnp.outer(units, units))
 
     def solve(trial: Array, pull: Array) -> Correction:
         def loss_and_gradient(rows: Residuals, jacobian: Array) -> tuple[Array, Array]:
@@ -115,16 +119,18 @@ def _by_parameters(sets: dict[str, Residuals], point: Array, units: Array, held:
             return loss, residuals @ jacobian
 
         losses, gradients = zip(*(summed(name, loss_and_gradient) for name in sets), strict=True)
-        gradient = sum(gradients, units * pull)
+        gradient = units * sum(gradients, pull)
         change = -cho_solve((lower, True), gradient)
         return Correction(dict(zip(sets, losses, strict=True)), units * change, -change @ gradient)
 
-    return Equations(solve, _effective_parameters(lower))
+    return Equations(solve, units**-2, _effective_parameters(lower))
 
 
-def _by_rows(sets: dict[str, Residuals], point: Array, units: Array) -> Equations:
-    jacobian = jnp.concatenate([each.jacobian(point, units) for each in sets.values()])
-    lower = _cholesky(_panels(jacobian))
+def _by_rows(sets: dict[str, Residuals], point: Array, ridge: Ridge) -> Equations:
+    jacobian = jnp.concatenate([each.jacobian(point) for each in sets.values()])
+    units = ridge(jnp.sum(jnp.square(jacobian), axis=0)) ** -0.5
+    jacobian *= units[None]
+    lower = _cholesky(_joined(_panels(jacobian)))
 
     def solve(trial: Array, pull: Array) -> Correction:
         losses, parts = zip(*(each.at(trial) for each in sets.values()), strict=True)
@@ -134,7 +140,7 @@ def _by_rows(sets: dict[str, Residuals], point: Array, units: Array) -> Equation
         gain = jnp.sum(jnp.square(residuals + dual)) + change @ change
         return Correction(dict(zip(sets, losses, strict=True)), units * change, gain)
 
-    return Equations(solve, _effective_parameters(lower))
+    return Equations(solve, units**-2, _effective_parameters(lower))
 
 
 def _panels(matrix: Array) -> list[list[Array]]:
@@ -143,12 +149,16 @@ def _panels(matrix: Array) -> list[list[Array]]:
     return [[part @ other.T for other in parts[: i + 1]] for i, part in enumerate(parts)]
 
 
-def _cholesky(panels: list[list[Array]]) -> Array:
+def _joined(panels: list[list[Array]]) -> Array:
     size = sum(len(row[0]) for row in panels)
     rows = [jnp.hstack(row) for row in panels]
-    lower = jnp.vstack([jnp.pad(row, [(0, 0), (0, size - row.shape[1])]) for row in rows])
-    lower += jnp.eye(size) * (1 + _ROUNDING * lower)
-    return jax.lax.linalg.cholesky(lower, symmetrize_input=False)
+    return jnp.vstack([jnp.pad(row, [(0, 0), (0, size - row.shape[1])]) for row in rows])
+
+
+def _cholesky(product: Array) -> Array:
+    """Of `product + I`, from its lower triangle."""
+    raised = product + jnp.eye(len(product)) * (1 + _ROUNDING * product)
+    return jax.lax.linalg.cholesky(raised, symmetrize_input=False)
 
 
 def _effective_parameters(lower: Array) -> Array:

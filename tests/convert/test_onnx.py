@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
+from scipy import special
 
 import jmlp
 from jmlp import activations, convert, heads, layers
@@ -243,6 +244,13 @@ def test_formulas_keep_their_relative_precision(name):
     found = primitives.FORMULAS[name](jnp.asarray(x))
     expected = {"logistic": lambda x: 1 / (1 + np.exp(-x))}.get(name) or getattr(np, name)
     np.testing.assert_allclose(found, expected(x.astype(float)), rtol=1e-6)
+
+
+def test_erfc_keeps_its_tail_and_atan2_the_sign_of_zero():
+    x = np.float32([-3, 0, 1.4, 1.5, 2, 5, 9])
+    np.testing.assert_allclose(primitives.FORMULAS["erfc"](x), special.erfc(x), rtol=2e-5)
+    zeros = jnp.array([0.0, -0.0])
+    np.testing.assert_allclose(primitives.FORMULAS["atan2"](zeros, -1.0), [np.pi, -np.pi])
 
 
 @pytest.mark.parametrize(

@@ -92,3 +92,10 @@ def test_other_labels_become_positions_with_a_warning(classes):
 def test_anything_else_is_refused_by_name(estimator, error, message):
     with pytest.raises(error, match=message):
         convert.from_sklearn(estimator)
+
+
+def test_a_column_that_float32_cannot_resolve_is_refused():
+    seconds = np.float64(X) * [60, 1, 1] + [1.7e9, 0, 0]
+    original = make_pipeline(StandardScaler(), MLPRegressor(max_iter=2)).fit(seconds, Y)
+    with pytest.raises(ValueError, match=r"column 0.*float32 cannot resolve"):
+        convert.from_sklearn(original)

@@ -144,3 +144,20 @@ def test_bad_arguments_are_refused():
     for last, head in ([], heads.Categorical(3)), ([nn.Sigmoid()], heads.Mean(2)):
         with pytest.raises(ValueError, match="does not fit"):
             convert.from_torch(nn.Sequential(nn.Linear(3, 2), *last), head=head)
+
+
+def test_a_subclass_with_its_own_call_is_refused():
+    class Skip(nn.Sequential):
+        def __call__(self, x):
+            return x + super().__call__(x)
+
+    with pytest.raises(ValueError, match="Skip"):
+        convert.from_torch(nn.Sequential(Skip(nn.Linear(3, 3)), nn.Linear(3, 1)))
+
+
+def test_importing_leaves_the_original_unchanged():
+    net = nn.Sequential(nn.utils.parametrizations.spectral_norm(nn.Linear(30, 30)))
+    before = {name: each.numpy().copy() for name, each in net.state_dict().items()}
+    convert.from_torch(net)
+    chex.assert_trees_all_equal(before, {n: each.numpy() for n, each in net.state_dict().items()})
+    assert net.training

@@ -121,6 +121,14 @@ def test_lm_chooses_a_penalty_that_keeps_out_noise(signal, most, rng):
     assert error() < most < 0.3 < error(l2=0)
 
 
+def test_lm_finds_a_constant_that_the_loss_hardly_depends_on(rng):
+    faint = jmlp.Term(lambda params, scale: scale * (params["extra"] - 3), [0.003])
+    options = {"params": jmlp.init(KEY, SMOOTH) | {"extra": 0.0}, "terms": {"faint": faint}}
+    noisy = Y + rng.normal(0, 0.3, len(Y))
+    result = jmlp.fit(KEY, SMOOTH, X, noisy, optimizer="lm", l2=0.01, **options)
+    assert result.params["extra"] == pytest.approx(3, abs=0.01)
+
+
 def test_lm_does_not_take_the_misfit_of_terms_for_noise():
     """A cooling fin in kelvins and metres: T'' = 40² (T - 300), T(0) = 400, T'(0.05) = 0."""
     model, xs = jmlp.mlp(1, [12, 12], heads.Mean(), activation="tanh"), np.linspace(0, 0.05, 100)
