@@ -185,7 +185,8 @@ class Embedding(Layer):
         others, codes = jnp.split(x, [x.shape[-1] - len(self.sizes)], axis=-1)
         sizes = np.array(self.sizes, np.int32)
         valid = (codes >= 0) & (codes < sizes) & (codes == jnp.floor(codes))
-        rows = jnp.where(valid, codes.astype(np.int32) + (np.cumsum(sizes) - sizes), sizes.sum())
+        ends = np.cumsum(sizes, dtype=np.int32)
+        rows = jnp.where(valid, codes.astype(np.int32) + (ends - sizes), ends[-1])
         vectors = jnp.take(params["table"], rows, axis=0, fill_value=np.nan)
         return jnp.concatenate(
             [others, vectors.reshape(*x.shape[:-1], sizes.size * self.width)], -1

@@ -31,6 +31,7 @@ _QUICK_FACTOR = 0.45  # a further one, if under half of the corrections sufficed
 _FIRST_PENALTY = 1e-3  # l2 times the residuals; small, so that the network first finds the signal
 _MOST_PENALTY = 1e3
 _PENALTY_FACTOR = 6  # over MacKay's, whose linear model misses how hidden units adapt to noise
+_SAFE_SHARE = 0.1  # effective parameters over residuals, below which the penalty is not raised
 _PENALTY_SPEED = 0.2  # the share of the way there, in logarithms, that one step goes at most
 _PROGRESS, _PATIENCE = 1e-3, 12  # converged once so many steps change the loss by less
 
@@ -109,7 +110,10 @@ def _step(
         # counting their misfit as noise would raise the penalty until it prevented the fit.
         noise = after[DATA] / jnp.maximum(count - freedom, count / 20)
         precision = jnp.maximum(freedom, 1) / jnp.sum(jnp.square(point) * kinds.weights)
-        l2, speed = _towards(_PENALTY_FACTOR * noise * precision, l2, speed)
+        target = _PENALTY_FACTOR * noise * precision
+        # With few parameters in use it cannot be overfitting, and may not have found the signal.
+        target = jnp.where(freedom < _SAFE_SHARE * count, jnp.minimum(target, l2), target)
+        l2, speed = _towards(target, l2, speed)
         damping = jnp.maximum(damping, _LEAST_SHARE * l2)
     changed = abs(loss - state.last_loss) > _PROGRESS * loss
     last_loss, stalled = optax.tree.where(changed, (loss, 0), (state.last_loss, state.stalled + 1))

@@ -248,7 +248,9 @@ def test_formulas_keep_their_relative_precision(name):
 
 def test_erfc_keeps_its_tail_and_atan2_the_sign_of_zero():
     x = np.float32([-3, 0, 1.4, 1.5, 2, 5, 9])
-    np.testing.assert_allclose(primitives.FORMULAS["erfc"](x), special.erfc(x), rtol=2e-5)
+    np.testing.assert_allclose(
+        primitives.FORMULAS["erfc"](jnp.asarray(x)), special.erfc(x), rtol=2e-5
+    )
     zeros = jnp.array([0.0, -0.0])
     np.testing.assert_allclose(primitives.FORMULAS["atan2"](zeros, -1.0), [np.pi, -np.pi])
 

@@ -94,18 +94,13 @@ def test_lm_in_float32_fits_an_exact_function_to_its_rounding():
 
 
 def test_lm_in_float32_trains_every_kind_of_layer(rng):
-    x = np.column_stack([X, rng.integers(0, 3, len(X))])
-    kinds = [
-        *(
-            layers.Embedding([3]),
-            layers.Piecewise(3, 2),
-            layers.SmoothClip(),
-            layers.FeatureScale(),
-        ),
-        *(layers.Fourier(6, 0.05), layers.Sine(6, 1.0), layers.LayerNorm(), layers.Maxout(4, 2)),
-        *(layers.Residual([layers.Dense(4, "gelu")]), layers.RBF(4)),
-    ]
-    result = jmlp.fit(KEY, jmlp.Model(4, kinds, heads.Mean()), x, Y, optimizer="lm", epochs=20)
+    x = np.column_stack([X, rng.integers(0, 2, (len(X), 2))])
+    kinds = [layers.Embedding([3, 2]), layers.Piecewise(3, 2), layers.SmoothClip()]
+    kinds += [layers.FeatureScale(), layers.Fourier(6, 0.05), layers.Sine(6, 1.0)]
+    kinds += [layers.LayerNorm(), layers.Maxout(4, 2), layers.Residual([layers.Dense(4, "gelu")])]
+    model = jmlp.Model(5, [*kinds, layers.RBF(4)], heads.Mean())
+    level = jmlp.Term(lambda params, _: params["head"]["b"], [0], weight=1e-6)  # as own code
+    result = jmlp.fit(KEY, model, x, Y, optimizer="lm", terms={"level": level})
     assert result.history["loss"][-1] < 0.1 * result.history["loss"][0]
 
 
@@ -119,6 +114,15 @@ def test_lm_chooses_a_penalty_that_keeps_out_noise(signal, most, rng):
         return np.sqrt(np.mean((jmlp.predict(params, model, X[100:]) - y[100:]) ** 2))
 
     assert error() < most < 0.3 < error(l2=0)
+
+
+def test_lm_does_not_take_a_fast_wave_for_noise():
+    x, model = (
+        np.linspace(-1, 1, 400)[:, None],
+        jmlp.mlp(1, [24, 24], heads.Mean(), activation="silu"),
+    )
+    params = jmlp.fit(KEY, model, x, np.sin(25 * x[:, 0]), optimizer="lm").params
+    assert relative_error(params, model, x, np.sin(25 * x[:, 0])) < 0.2
 
 
 def test_lm_finds_a_constant_that_the_loss_hardly_depends_on(rng):
