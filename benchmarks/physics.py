@@ -80,10 +80,10 @@ def pytorch(name, seed, seconds):
 METHODS = {name: functools.partial(ours, name) for name in ("lm", "bfgs")}
 METHODS["PyTorch"] = pytorch
 RACES = {  # the seconds at which errors are reported, and the methods
-    "Burgers": ((15, 30, 60), ["lm", "bfgs", "PyTorch"]),
-    "Burgers, larger": ((60, 90), ["lm"]),
-    "Helmholtz": ((3, 6), ["lm", "bfgs"]),
-    "heat, inverse": ((3, 6), ["lm", "bfgs"]),
+    "Burgers": ((15, 30), ["lm", "bfgs", "PyTorch"]),
+    "Burgers, larger": ((45, 75), ["lm"]),
+    "Helmholtz": ((4, 8), ["lm", "bfgs"]),
+    "heat, inverse": ((4, 8), ["lm", "bfgs"]),
 }
 
 

@@ -68,6 +68,9 @@ METHODS = {
 }
 
 
+FIRST_FOUR_ONLY = "scikit-learn L-BFGS", "optimistix LM"  # they take long
+
+
 def measure(case, name, method, seed):
     """The seconds to fit, and the test RMSE over the targets' deviation."""
     warnings.simplefilter("ignore")  # of the peers' limits on steps
@@ -82,6 +85,7 @@ def measure(case, name, method, seed):
 def race(case: str, methods: list[str]) -> pd.DataFrame:
     """The median seconds and error of each method on each simulator."""
     runs = list(itertools.product(TUNED | OTHERS, methods, SEEDS))
+    runs = [run for run in runs if run[0] in TUNED or run[1] not in FIRST_FOUR_ONLY]
     with fresh_processes(__spec__.name) as pool:
         found = [(*run, *pool.submit(measure, case, *run).result()) for run in runs]
     found = pd.DataFrame(found, columns=["simulator", "method", "seed", "seconds", "error"])
@@ -89,14 +93,15 @@ def race(case: str, methods: list[str]) -> pd.DataFrame:
 
 
 def summary(medians: pd.DataFrame) -> str:
-    rows = []
+    rows, methods = [], medians.index.unique("method")
     for title, names in ("tuned on", TUNED), ("others", OTHERS):
         own = medians[medians.index.get_level_values("simulator").isin(names)]
         means = np.exp(np.log(own).groupby("method", sort=False).mean())
         lines = {name: own.xs(name) for name in names} | {f"geometric mean, {title}": means}
         for label, line in lines.items():
-            rows.append([label, *(f"{e:.1e}, {s:.1f} s" for s, e in line.to_numpy())])
-    return table(["Simulator", *means.index], rows)
+            cells = {method: f"{e:.1e}, {s:.1f} s" for method, s, e in line.itertuples()}
+            rows.append([label, *(cells.get(method, "") for method in methods)])
+    return table(["Simulator", *methods], rows)
 
 
 def main() -> None:
@@ -109,7 +114,7 @@ def main() -> None:
         for case, ax in axes:
             medians = race(case, options.methods)
             print(case, summary(medians), sep="\n", end="\n\n", flush=True)
-            for method, own in medians.groupby("method", sort=False):
+            for method, own in medians.loc[list(TUNED)].groupby("method", sort=False):
                 ax.loglog(own.seconds, own.error, "o", label=method)
 
 
