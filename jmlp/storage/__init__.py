@@ -15,11 +15,16 @@ from jmlp.storage.specs import register
 
 __all__ = ["load", "register", "save"]
 
-RUN = "run."  # the prefix of a checkpoint's further tensors
+RUN = "run."  # the prefix of a checkpoint's or an estimator's further tensors
 
 
 def save(path: PathLike, params: Params, model: AnyModel) -> None:
     """Writes one safetensors file, atomically. What cannot be saved is refused beforehand."""
+    container.write(path, *pack(params, model))
+
+
+def pack(params: Params, model: AnyModel) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The tensors and the record of a file."""
     check_params(params, model)
     tensors = {name: np.asarray(leaf) for name, leaf in named_leaves(params).items()}
     if len(tensors) < len(jax.tree.leaves(params)):
@@ -29,7 +34,7 @@ def save(path: PathLike, params: Params, model: AnyModel) -> None:
     for name, tensor in tensors.items():
         if not container.can_hold(tensor.dtype):
             raise ValueError(f"Cannot save {name}, of type {tensor.dtype}. Cast it to float32.")
-    container.write(path, tensors, record_of(params, model))
+    return tensors, record_of(params, model)
 
 
 def record_of(params: Params, model: AnyModel) -> dict[str, Any]:
@@ -50,7 +55,13 @@ def load(path: PathLike) -> tuple[Params, AnyModel]:
     Raises:
         ValueError: The file is damaged, foreign, newer or past a limit. The message says which.
     """
-    tensors, record = container.read(path)
+    return unpack(path, *container.read(path))
+
+
+def unpack(
+    path: PathLike, tensors: dict[str, Any], record: dict[str, Any]
+) -> tuple[Params, AnyModel]:
+    """The inverse of `pack`. `path` is for error messages."""
     tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(RUN)}
     try:
         model = specs.build(record["model"])
