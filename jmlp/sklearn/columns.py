@@ -1,126 +1,277 @@
-"""Reading one column of a user's table as numbers, dates or categories."""
+"""The kinds of column. Each reads its cells alike, in whichever type a file's reader gave them."""
 
+import abc
 import contextlib
-import numbers
+import dataclasses
+import functools
+import re
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from jmlp.checks import HostArray
+from jmlp.sklearn import spellings
 
-Kind = Literal["number", "date", "category", "code"]  # a code is a category such as "007"
+MISSING = ""  # the level of a missing value
+NUMBERS = {"boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float"}
+DURATIONS = {"timedelta", "timedelta64"}
+DATES = {"date", "datetime", "datetime64", "period"}
+WORD = re.compile(r"\w+")
 
-MISSING = ""  # the category of a missing value
-_NUMBERS = {"boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float"}
-_DURATIONS = {"timedelta", "timedelta64"}
-_DATES = {"date", "datetime", "datetime64", "period"}
-_FEW = 20  # whole numbers written as text are codes, up to this many distinct ones
-_FORMATTED = r"[-+$€£¥ ]*(\d+(,\d+)*(\.\d+)?|\d+(\.\d{3})+,\d+) ?[%€]?"
+_MANY_ROWS = 20  # if no level is known in so many, the column is not the one of training
 
 
 @contextlib.contextmanager
-def _blaming(column: pd.Series) -> Iterator[None]:
+def blaming(name: Any) -> Iterator[None]:
+    """Puts a column's name into the errors of reading it."""
     try:
         yield
     except (TypeError, ValueError, OverflowError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"Column {column.name!r} cannot be used: {error}") from None
+        raise blamed(name, error) from None
 
 
-def kind_of(column: pd.Series) -> Kind:
-    """What a training column holds."""
-    with _blaming(column):
-        inferred = pd.api.types.infer_dtype(column, skipna=True)
+def blamed(name: Any, error: Exception) -> Exception:
+    """The error, with the column's name."""
+    kind = TypeError if isinstance(error, TypeError) else ValueError
+    return kind(f"Column {name!r} cannot be used: {error}")
+
+
+def spelling(cell: Any) -> str:
+    """A cell as text."""
+    if isinstance(cell, str):
+        text = cell.strip()
+        return MISSING if text.casefold() in spellings.READ_AS_MISSING else text
+    if isinstance(cell, tuple | frozenset):
+        raise TypeError(f"it holds collections such as {cell!r}.")
+    if pd.isna(cell):
+        return MISSING
+    # One missing value turns a column of integers into floats, and 1.0 must still be 1.
+    if isinstance(cell, float | np.floating) and float(cell).is_integer():
+        return str(int(cell))
+    return str(cell)
+
+
+def distinct_text(cells: HostArray) -> tuple[HostArray, pd.Series]:
+    """Each cell's place among the distinct cells, and their spellings."""
+    places, distinct = pd.factorize(cells, use_na_sentinel=False)
+    return places, pd.Series(list(map(spelling, distinct)), dtype=object)
+
+
+@dataclasses.dataclass(frozen=True)
+class Unused:
+    """A column that says nothing about new rows."""
+
+    reason: str
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Quantity(abc.ABC):
+    """A column that becomes numbers. `blanks` are words that stood for a missing value."""
+
+    blanks: tuple[str, ...] = ()
+    parts: ClassVar[int] = 1
+
+    def read(self, cells: HostArray) -> list[HostArray]:
+        """An array of float64 for each of its `parts`, with NaN for missing values."""
+        return [self._values(cells)]
+
+    def _values(self, cells: HostArray) -> HostArray:
+        if (values := self._from_typed(cells, infer_dtype(cells, skipna=True))) is not None:
+            return values
+        places, text = distinct_text(cells)
+        values, given = np.full(len(text), np.nan), ~text.str.casefold().isin(["", *self.blanks])
+        if given.any():
+            values[given] = self._from_text(text[given])
+        for cell in text[given & np.isnan(values)]:
+            self._refuse(cell)
+        return np.asarray(values[places])
+
+    @abc.abstractmethod
+    def _from_typed(self, cells: HostArray, inferred: str) -> HostArray | None:
+        """The values, if the cells' type says what they are."""
+
+    @abc.abstractmethod
+    def _from_text(self, text: pd.Series) -> HostArray:
+        """The values, with NaN for what cannot be read."""
+
+    def _refuse(self, cell: str) -> None:
+        raise ValueError(
+            f"it held {self} in training, and now holds {cell!r}. Convert it to those."
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Number(Quantity):
+    """Numbers and booleans. As text they may have one `unit`, and a comma as the `decimal` mark."""
+
+    unit: str = ""
+    decimal: str | None = None  # None if training did not show it
+    is_id: bool = False  # whole and distinct, so that a cell such as 136A is no mistake
+    may_be_duration: bool = False  # 0.1.0 did not note whether it was
+
+    def _from_typed(self, cells: HostArray, inferred: str) -> HostArray | None:
+        if inferred in DURATIONS and self.may_be_duration:
+            return Duration()._from_typed(cells, inferred)
         if inferred == "complex":
             raise ValueError("Complex data not supported.")
-        if inferred in _NUMBERS | _DURATIONS or column.isna().all():
-            return "number"
-        if inferred in _DATES:
-            return "date"
-        if inferred == "categorical":
-            return "category"
-        return _kind_of_text(pd.Series(pd.unique(_as_text(column))))
+        if inferred not in NUMBERS or self.unit == "%":  # a bare 0.5 may be 0.5% or 50%
+            return None
+        try:
+            return cells.astype(np.float64)
+        except TypeError:  # pandas' own missing values are no floats
+            return np.where(pd.isna(cells), np.nan, cells).astype(np.float64)
+
+    def _from_text(self, text: pd.Series) -> HostArray:
+        parts = spellings.amounts(text.map(lambda t: spellings.BOOLEANS.get(t.casefold(), t)))
+        units = [self.unit] if self.unit == "%" else [self.unit, ""]
+        digits = parts["digits"].where(parts["unit"].isin(units)).astype(object)
+        return spellings.numbers(digits, self.decimal or spellings.decimal_mark(digits.dropna()))
+
+    def _refuse(self, cell: str) -> None:
+        if not (self.is_id and cell.isalnum()):
+            super()._refuse(cell)
+
+    def __str__(self) -> str:
+        return "numbers" + (f" in {self.unit}" if self.unit else "")
 
 
-def _kind_of_text(distinct: pd.Series) -> Kind:
-    """Files bring numbers and dates as text, which as categories would lose their order."""
-    distinct = distinct[distinct != MISSING]
-    numeric = pd.to_numeric(distinct, errors="coerce").notna()
-    padded = distinct.str.match(r"0\d").any()  # postal codes and the like
-    if (
-        not padded
-        and numeric.all()
-        and (len(distinct) > _FEW or distinct.str.contains(".", regex=False).any())
-    ):
-        return "number"
-    if padded and distinct.str.isdecimal().all() and distinct.str.lstrip("0").is_unique:
-        return "code"
-    formatted = distinct.str.fullmatch(_FORMATTED)
-    if formatted.sum() > _FEW and formatted.mean() > 0.9 and (formatted & ~numeric).any():
+@dataclasses.dataclass(frozen=True)
+class Duration(Quantity):
+    """Durations and times of day, in seconds. Bare numbers are refused, as they have no unit."""
+
+    def _from_typed(self, cells: HostArray, inferred: str) -> HostArray | None:
+        if inferred not in DURATIONS:
+            return None
+        return np.asarray(pd.to_timedelta(cells).total_seconds(), np.float64)
+
+    def _from_text(self, text: pd.Series) -> HostArray:
+        return spellings.durations(text)
+
+    def __str__(self) -> str:
+        return "durations or times of day"
+
+
+@dataclasses.dataclass(frozen=True)
+class Date(Quantity):
+    """The time in seconds, and the day of the year, day of the week and hour, all in UTC."""
+
+    day_first: bool | None = None  # None if training did not show it
+    parts: ClassVar[int] = 4
+
+    def read(self, cells: HostArray) -> list[HostArray]:
+        seconds = self._values(cells)
+        days, unknown = np.nan_to_num(seconds // 86400).astype(np.int64), 0 * seconds
+        new_year = days.astype("M8[D]").astype("M8[Y]").astype("M8[D]").astype(np.int64)
+        weekday = (days + 3) % 7  # from Monday; 1970 began on a Thursday
+        return [seconds, days - new_year + 1 + unknown, weekday + unknown, seconds % 86400 / 3600]
+
+    def _from_typed(self, cells: HostArray, inferred: str) -> HostArray | None:
+        if inferred not in DATES:
+            return None
+        times = pd.PeriodIndex(cells).to_timestamp() if inferred == "period" else cells
+        return spellings.since_1970(pd.to_datetime(times, utc=True))
+
+    def _from_text(self, text: pd.Series) -> HostArray:
+        known = self.day_first is not None
+        return spellings.dates(text, self.day_first if known else spellings.day_is_first(text))
+
+    def __str__(self) -> str:
+        return "dates" + {None: "", True: ", day first", False: ", month first"}[self.day_first]
+
+
+@dataclasses.dataclass(frozen=True)
+class Category:
+    """One of some `levels`. A cell matches by its spelling, or else whatever its case and type."""
+
+    levels: tuple[str, ...]
+    embedding_size: int = 0  # 0 for one-hot
+    covers_most: bool = True  # whether most rows of training had one of the levels
+
+    def read(self, cells: HostArray) -> HostArray:
+        """Each cell's place among the levels, or -1."""
+        if len(cells) < _MANY_ROWS:
+            return np.array(list(map(self._place, cells)))
+        places, distinct = pd.factorize(cells, use_na_sentinel=False)
+        found = np.array(list(map(self._place, distinct)))
+        given = np.array([spelling(cell) != MISSING for cell in distinct])
+        # Where levels are many, a new one is common, and its rows may well come together.
+        varied = self.covers_most and given.sum() >= (_MANY_ROWS if self.embedding_size else 1)
+        if varied and given[places].sum() >= _MANY_ROWS and (found[given] < 0).all():
+            raise ValueError(
+                f"none of its values, such as {distinct[given][0]!r}, is known from training, "
+                f"where it held {self}. Spell them as in training, or else set them to None."
+            )
+        return np.asarray(found[places])
+
+    def _place(self, cell: Any) -> int:
+        if isinstance(cell, str) and (place := self._exact.get(cell.strip())) is not None:
+            return place
+        text = spelling(cell)
+        alike = self._loose.get(_loosely(text), [-1])
+        if len(alike) == 1:
+            return alike[0]
+        options = [self.levels[place] for place in alike]
+        # A file's reader may have taken the zeros off a number.
+        if text in self._exact and not any(re.match(r"0\d", level) for level in options):
+            return self._exact[text]
         raise ValueError(
-            f"numbers such as {distinct[formatted & ~numeric].iloc[0]!r} have a unit or a comma. "
-            "Remove any unit, and read them with thousands=',' or decimal=','."
+            f"{cell!r} could be any of {options}. Give it as text, spelled like those."
         )
-    if not padded and numeric.sum() > _FEW and numeric.mean() > 0.9:
-        raise ValueError(
-            f"it holds numbers, but also {distinct[~numeric].iloc[0]!r}. Convert it with "
-            "pd.to_numeric(column, errors='coerce'), or with astype('category')."
-        )
-    if len(distinct) and distinct.str.fullmatch(r"\d{4}-\d\d-\d\d([ T]\d\d:.*)?").all():
-        return "date"
-    if len(distinct) > _FEW and distinct.str.fullmatch(r"\d\d?[/.-]\d\d?[/.-]\d{4}( .*)?").all():
-        raise ValueError(
-            f"dates such as {distinct.iloc[0]!r} could be day or month first. Convert it with "
-            "pd.to_datetime(column, format=...)."
-        )
-    return "category"
+
+    @functools.cached_property
+    def _exact(self) -> dict[str, int]:
+        return {level: place for place, level in enumerate(self.levels)}
+
+    @functools.cached_property
+    def _loose(self) -> dict[str, list[int]]:
+        alike: dict[str, list[int]] = {}
+        for place, level in enumerate(self.levels):
+            alike.setdefault(_loosely(spelling(level)), []).append(place)
+        return alike
+
+    def __str__(self) -> str:
+        named = [level for level in self.levels if level != MISSING]
+        return f"{len(named)} levels: {', '.join(named[:3])}" + ", ..." * (len(named) > 3)
 
 
-def _as_text(column: pd.Series) -> HostArray:
-    def text(value: Any) -> str:
-        if isinstance(value, tuple | frozenset):
-            raise TypeError(f"it holds collections such as {value!r}.")
-        # One missing value turns a column of integers into floats, and 1.0 must still be 1.
-        whole = isinstance(value, numbers.Real) and float(value).is_integer()
-        return str(int(value)) if whole else str(value).strip()
-
-    codes, distinct = pd.factorize(column)
-    return np.array([*map(text, distinct), MISSING], object)[codes]  # type: ignore[no-any-return]
-
-
-def as_categories(column: pd.Series, kind: Kind) -> HostArray:
-    """Strings, with `MISSING` for missing values. Codes lose their zeros, as they do in files."""
-    with _blaming(column):
-        text = _as_text(column)
-        if kind == "code":
-            text = pd.Series(text).str.replace(r"^0+\B", "", regex=True).to_numpy(object)
+def _loosely(text: str) -> str:
+    """One form for the spellings that a value takes on as it passes through files."""
+    text = text.casefold()
+    text = spellings.BOOLEANS.get(text, text)
+    if re.fullmatch(r"[-+]?\d{1,99}(\.0*)?", text):
+        return str(int(text.partition(".")[0]))
+    try:
+        return f"{float(text):.6g}"  # the digits that float32 keeps
+    except ValueError:
         return text
 
 
-def as_numbers(column: pd.Series) -> HostArray:
-    """float64, with NaN for missing values; durations in seconds."""
-    with _blaming(column):
-        inferred = pd.api.types.infer_dtype(column, skipna=True)
-        if inferred in _DURATIONS:
-            column = pd.to_timedelta(column).dt.total_seconds()
-        elif inferred not in _NUMBERS:
-            column = pd.to_numeric(pd.Series(_as_text(column)).replace(MISSING, np.nan))
-        values: HostArray = column.to_numpy(np.float64, na_value=np.nan)
-        for row in np.flatnonzero(np.abs(values) > np.finfo(np.float32).max):
-            raise ValueError(f"row {row} is {values[row]}: infinity, or too large for float32.")
-        return values
+@dataclasses.dataclass(frozen=True)
+class Text:
+    """Free text, as a flag for each of its commonest `words`."""
+
+    words: tuple[str, ...]
+
+    def read(self, cells: HostArray) -> HostArray:
+        """`(rows, words)`: whether the row holds the word."""
+        flags = np.zeros((len(cells), len(self.words)), bool)
+        for row, cell in enumerate(cells):
+            found = WORD.findall(spelling(cell).casefold())
+            flags[row, [self._places[word] for word in found if word in self._places]] = True
+        return flags
+
+    @functools.cached_property
+    def _places(self) -> dict[str, int]:
+        return {word: place for place, word in enumerate(self.words)}
+
+    def __str__(self) -> str:
+        return f"{len(self.words)} words: {', '.join(self.words[:3])}, ..."
 
 
-def as_dates(column: pd.Series) -> list[HostArray]:
-    """The time in seconds, and the day of the year, day of the week and hour, all in UTC."""
-    with _blaming(column):
-        if isinstance(column.dtype, pd.PeriodDtype):
-            column = column.dt.to_timestamp()
-        if pd.api.types.is_numeric_dtype(column) and column.notna().any():
-            raise ValueError("it held dates in training, and holds numbers now.")
-        dates = pd.to_datetime(column, utc=True, format="ISO8601")
-        seconds = (dates - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds()
-        parts = seconds, dates.dt.day_of_year, dates.dt.day_of_week, seconds % 86400 / 3600
-        return [part.to_numpy(np.float64, na_value=np.nan) for part in parts]
+Column = Unused | Number | Duration | Date | Category | Text

@@ -11,7 +11,8 @@ MINI_BATCHES = "A repeated row falls into other mini-batches than a weighted one
 @parametrize_with_checks(
     [MLPClassifier(**SMALL), MLPRegressor(**SMALL)],
     expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": MINI_BATCHES
+        "check_sample_weight_equivalence_on_dense_data": MINI_BATCHES,
+        "check_sample_weight_equivalence_on_sparse_data": MINI_BATCHES,
     },
 )
 def test_scikit_learns_checks(estimator, check):
