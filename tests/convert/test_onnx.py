@@ -30,6 +30,7 @@ LAYERS = [
     layers.RBF(3),
     layers.Maxout(3),
     layers.Residual([layers.Dense(5), layers.Dropout(0.5)]),
+    layers.Bypass([layers.Dense(3, "tanh")]),
     layers.LayerNorm(0.1),
     layers.Nonlinearity("leaky_relu", 0.3),
 ]
