@@ -15,6 +15,7 @@ from jmlp import heads
 from jmlp.checks import HostArray
 from jmlp.sklearn import calibration, network, targets
 from jmlp.sklearn.base import Examples, TableMLP, is_stochastic
+from jmlp.sklearn.parameters import with_shared_docs
 from jmlp.sklearn.training import History, Rows, mean_of_members
 
 _SMOOTHING = 0.02
@@ -22,15 +23,13 @@ _BOTH_CLASSES = np.array([[-0.5, 0.5]])  # from the linear model's one logit to 
 _UNCHECKED_LOGIT = 0.8  # the most by which a class leads where rows were too few to hold any out
 
 
+@with_shared_docs
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class MLPClassifier(ClassifierMixin, TableMLP):  # type: ignore[misc]
     """A classifier for raw tables: binary, multi-class or multi-label.
 
     It trains a bagged ensemble of networks. Their held-out rows then calibrate the probabilities,
     and for two classes blend them with those of an additive logistic model.
-
-    It takes the parameters of `MLPRegressor` and has its attributes, with `class_weight` in place
-    of `loss`.
 
     Args:
         class_weight: A dict from labels to weights, or `"balanced"`, which gives each class the

@@ -13,9 +13,11 @@ from sklearn.utils.metaestimators import available_if
 import jmlp
 from jmlp import checks, heads, scaler
 from jmlp.checks import HostArray
+from jmlp.data.values import refuse_missing_codes
 from jmlp.sklearn import calibration, network, targets
 from jmlp.sklearn.base import Examples, TableMLP, is_stochastic
 from jmlp.sklearn.encoding import TableEncoder
+from jmlp.sklearn.parameters import with_shared_docs
 from jmlp.sklearn.training import History, Rows, mean_of_members
 
 _HEADS: dict[str, Any] = {
@@ -27,6 +29,7 @@ _HEADS: dict[str, Any] = {
 _TREND = 0.8  # the linear model's R², from which the networks learn only what it leaves
 
 
+@with_shared_docs
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class MLPRegressor(RegressorMixin, TableMLP):  # type: ignore[misc]
     """A regressor for raw tables, with one target or several.
@@ -34,52 +37,10 @@ class MLPRegressor(RegressorMixin, TableMLP):  # type: ignore[misc]
     It trains a bagged ensemble of networks, and their held-out rows decide how to blend them with
     a ridge regression. Where that explains most of the targets, the networks learn its residuals.
 
-    The solvers sgd, lbfgs, bfgs and lm are *classic*: with them, the automatic values below are
-    scikit-learn's. With those, or with one member, a network is *plain*: only dense layers on
-    standardized inputs.
-
     Args:
-        hidden_layer_sizes: The width of each hidden layer.
-        activation: identity, logistic, tanh, relu, or any other of jmlp's.
-        solver: adamw, adam, sgd, lbfgs, or any other optimizer that `jmlp.fit` knows by name.
-        alpha: Adds `alpha / 2 * sum(w**2)`, over the weight of a batch, to scikit-learn's loss.
-        batch_size: Rows in a step. Automatic: 32 to 256 by the number of rows; classic, 200.
-        learning_rate: cosine or constant; for sgd also invscaling or adaptive. Automatic: a
-            warm-up and a cosine decay over `max_iter`; for sgd, constant.
-        learning_rate_init: The first or peak rate.
-        power_t: For invscaling, the rate is `learning_rate_init / (1 + t_) ** power_t`.
-        max_iter: The most epochs. By default 30 to 60, by the number of rows; classic, 200.
-        shuffle: Takes the rows in a new order each epoch.
-        random_state: Decides the initial weights, the held-out rows, their order and dropout.
-        tol: Stops once the validation score, or else the loss, has not improved by this much in
-            `n_iter_no_change` epochs; lbfgs, once no gradient exceeds it. By default only classic
-            solvers stop so, at 1e-4.
-        verbose: Prints each epoch's loss.
-        warm_start: `fit` goes on from the last fit's encoding and networks.
-        momentum: For sgd.
-        nesterovs_momentum: For sgd.
-        early_stopping: Each member holds out rows of its own and keeps its best epoch, given 10
-            rows or more. Automatic: unless classic.
-        validation_fraction: The share of rows that a member holds out.
-        beta_1: Adam's decay of the mean gradient.
-        beta_2: Adam's decay of the mean square. By default a memory of ten epochs.
-        epsilon: Adam's epsilon.
-        n_iter_no_change: The patience in epochs. By default 10 for `tol`, and without `tol` or
-            `max_iter` half of the run.
-        max_fun: The most iterations of lbfgs, beside `max_iter`.
-        dropout: The rate after each hidden layer. By default 0.1; classic, 0.
-        n_members: The number of networks.
-        embed_numbers: Adds ramps for up to 96 numeric columns. Automatic: unless plain.
         loss: squared_error, absolute_error, poisson for counts, or gaussian for a learned spread.
 
     Attributes:
-        model_: The fitted ensemble, for jmlp's pure functions on `encode(X)`.
-        params_: Its params.
-        history_: The last call's history, with a row for each member.
-        loss_curve_: The members' mean loss in each epoch, on the scaled targets.
-        validation_scores_: The members' mean score on held-out rows in each epoch, or None.
-        n_iter_: The epochs of the last call.
-        t_: The rows seen in all calls, once for each epoch.
 
     Examples:
         >>> from jmlp.sklearn import MLPRegressor
@@ -190,6 +151,8 @@ class MLPRegressor(RegressorMixin, TableMLP):  # type: ignore[misc]
             values = targets.as_numbers(y)
             # In float64 here, so that targets with a huge offset keep their detail.
             moments = scaler.summarize_all(values, weight)
+            if self.loss != "absolute_error":
+                refuse_missing_codes("y", values, moments.extremes, weight)
             shift, spread = np.reshape([moments.mean, moments.spread], (2, *values.shape[1:]))
             scale = np.where(spread > 1e-14 * np.abs(shift), spread, np.abs(shift) + (shift == 0))
             self._counts = counts = self.loss == "poisson"

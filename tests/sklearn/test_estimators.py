@@ -234,3 +234,9 @@ def test_cross_validation_compiles_only_in_its_first_fold(estimator, compilation
         cross_val_score(estimator(hidden_layer_sizes=7), X, y, scoring=score)
     assert counts[0] > 0
     assert counts == counts[:1] * 5
+
+
+def test_a_code_for_a_missing_target_is_refused(rng):
+    X = rng.normal(size=(200, 2))
+    with pytest.raises(ValueError, match=r"y is -9999 at row 7.*code for a missing value"):
+        regressor().fit(X, np.where(np.arange(200) == 7, -9999, X[:, 0]))
