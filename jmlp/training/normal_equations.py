@@ -108,7 +108,7 @@ def _by_parameters(sets: dict[str, Residuals], point: Array, ridge: Ridge, held:
             return function(sets[name], jacobians[name])
         return sets[name].sum_over_blocks(lambda rows: function(rows, rows.jacobian(point)))
 
-    each_set = [summed(name, lambda _, jacobian: _panels(jacobian.T)) for name in sets]
+    each_set = [summed(name, lambda _, jacobian: _panels(jacobian, over=0)) for name in sets]
     panels = jax.tree.map(lambda *each: sum(each), *each_set)
     units = ridge(jnp.concatenate([jnp.diagonal(row[-1]) for row in panels])) ** -0.5
     lower = _cholesky(_joined(panels) * jnp.outer(units, units))
@@ -130,7 +130,7 @@ def _by_rows(sets: dict[str, Residuals], point: Array, ridge: Ridge) -> Equation
     jacobian = jnp.concatenate([each.jacobian(point) for each in sets.values()])
     units = ridge(jnp.sum(jnp.square(jacobian), axis=0)) ** -0.5
     jacobian *= units[None]
-    lower = _cholesky(_joined(_panels(jacobian)))
+    lower = _cholesky(_joined(_panels(jacobian, over=1)))
 
     def solve(trial: Array, pull: Array) -> Correction:
         losses, parts = zip(*(each.at(trial) for each in sets.values()), strict=True)
@@ -143,10 +143,13 @@ def _by_rows(sets: dict[str, Residuals], point: Array, ridge: Ridge) -> Equation
     return Equations(solve, units**-2, _effective_parameters(lower))
 
 
-def _panels(matrix: Array) -> list[list[Array]]:
-    """The blocks of `matrix @ matrix.T` on and below the diagonal."""
-    parts = jnp.array_split(matrix, min(_PANELS, len(matrix)))
-    return [[part @ other.T for other in parts[: i + 1]] for i, part in enumerate(parts)]
+def _panels(matrix: Array, over: int) -> list[list[Array]]:
+    """The lower blocks of the matrix's product with itself, summed `over` one axis."""
+    parts = jnp.array_split(matrix, min(_PANELS, matrix.shape[1 - over]), axis=1 - over)
+    return [
+        [jnp.tensordot(part, other, ([over], [over])) for other in parts[: i + 1]]
+        for i, part in enumerate(parts)
+    ]
 
 
 def _joined(panels: list[list[Array]]) -> Array:
