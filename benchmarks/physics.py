@@ -100,7 +100,7 @@ def race(name: str, ax) -> None:
     """Prints each method's errors on one problem, and draws its curve."""
     (marks, methods), rows = RACES[name], []
     for method in methods:
-        with fresh_processes(__spec__.name) as pool:
+        with fresh_processes("benchmarks.equations") as pool:
             curves = [pool.submit(METHODS[method], name, s, marks[-1]).result() for s in SEEDS]
         rows.append([method, *(f"{error:.1e}" for error in median_errors(curves, marks))])
         times = np.linspace(0, marks[-1], 200)

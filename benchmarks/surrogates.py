@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from matplotlib.ticker import LogLocator, NullLocator
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.neural_network import MLPRegressor
 
@@ -86,7 +87,7 @@ def race(case: str, methods: list[str]) -> pd.DataFrame:
     """The median seconds and error of each method on each simulator."""
     runs = list(itertools.product(TUNED | OTHERS, methods, SEEDS))
     runs = [run for run in runs if run[0] in TUNED or run[1] not in FIRST_FOUR_ONLY]
-    with fresh_processes(__spec__.name) as pool:
+    with fresh_processes("pandas", "sklearn.gaussian_process", "sklearn.neural_network") as pool:
         found = [(*run, *pool.submit(measure, case, *run).result()) for run in runs]
     found = pd.DataFrame(found, columns=["simulator", "method", "seed", "seconds", "error"])
     return found.groupby(["simulator", "method"], sort=False)[["seconds", "error"]].median()
@@ -116,6 +117,8 @@ def main() -> None:
             print(case, summary(medians), sep="\n", end="\n\n", flush=True)
             for method, own in medians.loc[list(TUNED)].groupby("method", sort=False):
                 ax.loglog(own.seconds, own.error, "o", label=method)
+            ax.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator())
+            ax.xaxis.set_major_formatter("{x:g}")
 
 
 if __name__ == "__main__":
