@@ -110,6 +110,33 @@ class Units(Layer):
         return self.width
 
 
+class Block(Layer):
+    """A layer that holds other `layers`. A subclass defines `run`."""
+
+    layers: Sequence[Layer]
+
+    def __post_init__(self) -> None:
+        self._set(layers=as_layers(self.layers))
+
+    @property
+    def random(self) -> bool:
+        return any(layer.random for layer in self.layers)
+
+    @property
+    def gain(self) -> float:
+        return max((layer.gain for layer in self.layers), default=1.0)
+
+    @property
+    def differentiable(self) -> bool:
+        return all(layer.differentiable for layer in self.layers)
+
+    def learns(self, params: Params) -> Params:
+        return super().learns(params) | {"layers": learns_all(self.layers, params["layers"])}
+
+    def apply(self, params: Params, x: Array, key: Array | None) -> Array:
+        return self.run(params, x, key, None)
+
+
 def as_layers(layers: Any) -> tuple[Layer, ...]:
     """Checks a user's list of layers."""
     if isinstance(layers, Iterable):

@@ -1,16 +1,20 @@
 """A layer that lets some inputs go around others."""
 
-from collections.abc import Sequence
-
 import jax.numpy as jnp
 from jax import Array
 
 from jmlp import checks
 from jmlp.description import Params
-from jmlp.layers.base import Layer, Probe, as_layers, initialize_all, learns_all, run_all, widths
+from jmlp.layers.base import (
+    Block,
+    Probe,
+    initialize_all,
+    run_all,
+    widths,
+)
 
 
-class Bypass(Layer):
+class Bypass(Block):
     """Runs `layers` on all but the first `columns` inputs, and puts those before the result.
 
     As a model's only layer, it hands them straight to the head, which so stays linear in them.
@@ -26,27 +30,15 @@ class Bypass(Layer):
         [5, 18, 1]
     """
 
-    layers: Sequence[Layer]
     columns: int = 1
 
     def __post_init__(self) -> None:
-        self._set(layers=as_layers(self.layers), columns=checks.whole("columns", self.columns))
+        super().__post_init__()
+        self._set(columns=checks.whole("columns", self.columns))
 
     @property
     def codes(self) -> int:
         return self.layers[0].codes if self.layers else 0
-
-    @property
-    def random(self) -> bool:
-        return any(layer.random for layer in self.layers)
-
-    @property
-    def gain(self) -> float:
-        return max((layer.gain for layer in self.layers), default=1.0)
-
-    @property
-    def differentiable(self) -> bool:
-        return all(layer.differentiable for layer in self.layers)
 
     def output_width(self, inputs: int) -> int:
         if self.columns >= inputs:
@@ -55,12 +47,6 @@ class Bypass(Layer):
 
     def initialize(self, key: Array, inputs: int) -> Params:
         return {"layers": initialize_all(self.layers, key, inputs - self.columns)}
-
-    def learns(self, params: Params) -> Params:
-        return {"layers": learns_all(self.layers, params["layers"])}
-
-    def apply(self, params: Params, x: Array, key: Array | None) -> Array:
-        return self.run(params, x, key, None)
 
     def run(self, params: Params, x: Array, key: Array | None, probe: Probe | None) -> Array:
         around, through = jnp.split(x, [self.columns], axis=-1)

@@ -1,7 +1,6 @@
 """The standard feedforward layers."""
 
 import math
-from collections.abc import Sequence
 from typing import ClassVar
 
 import jax
@@ -12,12 +11,11 @@ from jmlp import activations, checks, initializers, randomness
 from jmlp.description import Params
 from jmlp.initializers import Initializer
 from jmlp.layers.base import (
+    Block,
     Layer,
     Probe,
     Units,
-    as_layers,
     initialize_all,
-    learns_all,
     run_all,
     widths,
 )
@@ -290,7 +288,7 @@ class LayerNorm(Layer):
         return normal * params["gain"] + params["b"]  # type: ignore[no-any-return]
 
 
-class Residual(Layer):
+class Residual(Block):
     """A residual block: `x + layers(x)`.
 
     If the layers change the width, the skip connection is a learned linear map.
@@ -312,23 +310,6 @@ class Residual(Layer):
         He, Zhang, Ren and Sun, *Deep Residual Learning for Image Recognition*, 2016.
     """
 
-    layers: Sequence[Layer]
-
-    def __post_init__(self) -> None:
-        self._set(layers=as_layers(self.layers))
-
-    @property
-    def random(self) -> bool:
-        return any(layer.random for layer in self.layers)
-
-    @property
-    def gain(self) -> float:
-        return max((layer.gain for layer in self.layers), default=1.0)
-
-    @property
-    def differentiable(self) -> bool:
-        return all(layer.differentiable for layer in self.layers)
-
     @property
     def has_params(self) -> bool:
         return any(layer.has_params for layer in self.layers)
@@ -345,12 +326,6 @@ class Residual(Layer):
             skip = initializers.matrix(randomness.subkey(key, 1), inputs, outputs, "lecun_normal")
             params["skip"] = {"w": skip}
         return params
-
-    def learns(self, params: Params) -> Params:
-        return super().learns(params) | {"layers": learns_all(self.layers, params["layers"])}
-
-    def apply(self, params: Params, x: Array, key: Array | None) -> Array:
-        return self.run(params, x, key, None)
 
     def run(self, params: Params, x: Array, key: Array | None, probe: Probe | None) -> Array:
         skip = jnp.dot(x, params["skip"]["w"]) if "skip" in params else x
