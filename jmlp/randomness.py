@@ -65,10 +65,19 @@ def key_of(seed: Seed) -> Array:
 
 def branch(seed: Seed, index: Any) -> Seed:
     """An independent seed for each index: the counterpart of `jax.random.fold_in`."""
-    xp = checks.namespace(seed, index)
-    first = _mix(seed[:1] + _word(_GOLDEN) * (xp.asarray(index, _word)[None] + _word(1)))
+    if checks.namespace(seed, index) is np:
+        return _branch(seed, np.asarray(index, _word))
+    return _traced_branch(seed, np.int32(index) if isinstance(index, int) else index)
+
+
+def _branch(seed: Seed, index: Any) -> Seed:
+    first = _mix(seed[:1] + _word(_GOLDEN) * (index.astype(_word)[None] + _word(1)))
     second = _mix(seed[1:] ^ first)
-    return xp.concatenate([_mix(first + second), second])
+    return checks.namespace(seed).concatenate([_mix(first + second), second])
+
+
+# Each layer and stream takes a branch. `jit` traces it once for all, which shortens a first call.
+_traced_branch = jax.jit(_branch)
 
 
 def skip(seed: Seed, branches: int) -> Seed:
@@ -89,7 +98,7 @@ def member_seed(seed: Seed, member: Any) -> Seed:
 def bits(seed: Seed, shape: tuple[int, ...]) -> Any:
     """Distinct uint32 numbers. Each depends on the seed and its flat position alone."""
     positions = checks.namespace(seed).arange(math.prod(shape), dtype=_word).reshape(shape)
-    return _mix((positions + seed[0]) * _word(_GOLDEN) ^ seed[1])
+    return _hash(seed, positions)
 
 
 def uniform(key: Array, shape: tuple[int, ...]) -> Array:
@@ -113,16 +122,19 @@ def permute(seed: Seed, positions: Array, count: Any) -> Array:
     This is the swap-or-not shuffle (Hoang, Morris and Rogaway 2012): each round pairs all positions
     by a reflection, and a hashed coin for each pair decides whether it swaps. It needs no sort.
     """
-    words = bits(seed, (_SHUFFLE_ROUNDS, 2))
-    mirrors = (words[:, 0] % jnp.asarray(count, _word)).astype(np.int32)
 
-    def swap(positions: Array, round_: tuple[Array, Array]) -> tuple[Array, None]:
-        mirror, salt = round_
+    def swap(round_: Array, positions: Array) -> Array:
+        first = 2 * round_.astype(_word)
+        mirror = jax.lax.rem(_hash(seed, first), jnp.asarray(count, _word)).astype(np.int32)
         partners = mirror - positions + jnp.where(mirror < positions, count, 0)
-        coins = _mix(jnp.maximum(positions, partners).astype(_word) ^ salt)
-        return jnp.where(coins >> 31 == 1, partners, positions).astype(np.int32), None
+        coins = _mix(jnp.maximum(positions, partners).astype(_word) ^ _hash(seed, first + 1))
+        return jnp.where(coins >> 31 == 1, partners, positions).astype(np.int32)
 
-    return jax.lax.scan(swap, positions, (mirrors, words[:, 1]))[0]
+    return jax.lax.fori_loop(0, _SHUFFLE_ROUNDS, swap, positions)  # type: ignore[no-any-return]
+
+
+def _hash(seed: Seed, positions: Any) -> Any:
+    return _mix((positions + seed[0]) * _word(_GOLDEN) ^ seed[1])
 
 
 def _mix(word: Any) -> Any:

@@ -108,14 +108,14 @@ def summarize(sample: Any, counts: Any, limits: Any) -> Columns:
     trim = xp.where(rows >= 20, xp.maximum(1, rows // 100), 0)
     low, high = ordered[:, trim], ordered[:, rows - 1 - trim]
     shares = (counts / counts.sum()).astype(values.dtype)
-    resting = [xp.vecdot(values == value, shares) for value in (low[:, None], high[:, None], 0)]
+    resting = [_dot(values == value, shares) for value in (low[:, None], high[:, None], 0)]
     active = 1 - xp.stack(resting).max(axis=0).astype(float)
 
     low, high = low.astype(float), high.astype(float)
     margin = (high - low) * xp.where(active < 0.5, _SPARSE_FENCE, _FENCE)
     fences = xp.where(margin > 0, xp.stack([low - margin, high + margin]), limits)
     inside = (values >= fences[0, :, None]) & (values <= fences[1, :, None])
-    population = (xp.vecdot(~inside, shares) >= _POPULATION) & (rows * _POPULATION >= 3)
+    population = (_dot(~inside, shares) >= _POPULATION) & (rows * _POPULATION >= 3)
     population &= limits[1] - limits[0] <= _POPULATION_REACH * (high - low)
     fences = xp.where(population, limits, fences)
     inliers = (counts > 0) & (inside | population[:, None])
@@ -125,10 +125,15 @@ def summarize(sample: Any, counts: Any, limits: Any) -> Columns:
     unit = xp.where(most > least, most - least, 1)
     offsets, weights = offsets / unit[:, None], inliers * counts
     total = weights.sum(axis=1)
-    centre = xp.vecdot(offsets, weights) / total
-    deviation = unit * xp.sqrt(xp.vecdot(xp.square(offsets - centre[:, None]), weights) / total)
+    centre = _dot(offsets, weights) / total
+    deviation = unit * xp.sqrt(_dot(xp.square(offsets - centre[:, None]), weights) / total)
     reach = xp.maximum(most - unit * centre, unit * centre - least)
     return Columns(low + unit * centre, deviation, limits, fences, reach, active)
+
+
+def _dot(a: Any, b: Any) -> Any:
+    """Along the last axis. `vecdot` would wake the threads of BLAS, which spin while we train."""
+    return checks.namespace(a, b).einsum("...i,...i->...", a.astype(b.dtype, copy=False), b)
 
 
 @broadcasting

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jmlp.description import Params, Scalar
+from jmlp.model import initialize
 from jmlp.randomness import Seed, Stream, branch
 from jmlp.training import batches, least_squares, optimizers, stopping
 from jmlp.training.batches import DATA, Batch, Data, Dataset
@@ -86,7 +87,7 @@ class TrainState(NamedTuple):
 def start(setup: Setup, params: Params) -> TrainState:
     """The state before the first step. `params` that hold no network get a fresh one."""
     if "head" not in params:
-        params = setup.objective.model.initialize(setup.seed) | params
+        params = initialize(setup.seed, setup.objective.model) | params
     state = first_state(setup.seed, params, setup.optimizer_at(jnp.zeros((), jnp.int32)))
     return TrainState(state, stopping.start(params), *_no_totals(setup))
 

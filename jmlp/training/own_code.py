@@ -96,6 +96,5 @@ def check_term(objective: Objective, params: Params, name: str, arrays: tuple[An
             note += ' To learn constants, pass params=jmlp.init(key, model) | {"extra": ...}.'
         error.add_note(note)
         raise
-        raise
     if not residuals.size:
         raise ValueError(f"terms[{name!r}] returned nothing. Return the residuals of its row.")
