@@ -8,7 +8,7 @@ from scipy import stats
 
 import jmlp
 from jmlp import heads
-from tests.common import KEY, X, Y, relative_error
+from tests.common import KEY, REGRESSOR, X, Y, relative_error
 
 BOTH = np.column_stack([Y, 1e3 + 50 * X[:, 2]])
 KNOWN = np.column_stack([np.arange(256) % 3 > 0, np.arange(256) % 4 > 0])
@@ -59,6 +59,17 @@ def test_train_equals_fit_with_missing_targets():
     found = jax.jit(lambda y: jmlp.train(KEY, model, X, y, **options).params)(HOLED)
     expected = jmlp.fit(KEY, model, X, HOLED, **options).params
     chex.assert_trees_all_close(found, expected, atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("run", [jmlp.fit, jmlp.train])
+def test_validation_rows_take_weights(run):
+    weight = np.arange(56) % 3
+    result = run(KEY, REGRESSOR, X[:200], Y[:200], epochs=3, validation=(X[200:], Y[200:], weight))
+    errors = (jmlp.predict(result.params, REGRESSOR, X[200:]) - Y[200:]) / Y[:200].std()
+    expected = np.average(errors**2, weights=weight)
+    assert result.history["val_loss"][result.best_epoch] == pytest.approx(expected, rel=1e-4)
+    with pytest.raises(ValueError, match="cannot be used with your own loss"):
+        run(KEY, REGRESSOR, X, Y, loss=jmlp.loss, validation=(X[200:], Y[200:], weight))
 
 
 def test_a_row_of_no_weight_may_lack_its_target():

@@ -19,15 +19,15 @@ from jmlp.training.rows import Table
 
 
 def checked_tables(model: Model, x: Any, y: Any, options: Options) -> Tables:
-    """The data, the terms and any validation pair, if they hold finite, valid values."""
+    """The data, the terms and any validation rows, if they hold finite, valid values."""
     train, validation, columns = arrays.read_tables(checks.host_array, model, x, y, options)
     own_loss = options.loss is not None
     train = {
         name: _examples(model, table, y, own_loss, "") if name == DATA else _term(name, table)
         for name, table in train.items()
     }
-    if validation is not None and (pair := options.validation_pair):
-        validation = _examples(model, validation, pair[1], own_loss, "_val")
+    if validation is not None and (given := options.validation_rows):
+        validation = _examples(model, validation, given.y, own_loss, "_val")
     return Tables(train, validation, columns)
 
 
@@ -49,7 +49,9 @@ def _examples(model: Model, table: Table, given_y: Any, own_loss: bool, suffix: 
         ends = limits[0] if targets.size == rows.y.size else values.finite_extremes(y_name, targets)
         numbers["y"] = Numbers(y_name, targets, ends)
     if rows.weight is not None:
-        rows = rows._replace(weight=values.normalized_weights(rows.weight))
+        rows = rows._replace(
+            weight=values.normalized_weights(f"sample_weight{suffix}", rows.weight)
+        )
     for side, (name, array, ends) in numbers.items():
         weight = weights.of_rows(rows.weight) if side == "x" else rows.weight
         measured = ends.shape[1] - (model.codes if side == "x" else 0)

@@ -45,18 +45,16 @@ def check_targets(name: str, head: Head, targets: HostArray, given: HostArray) -
         )
 
 
-def normalized_weights(weight: HostArray) -> HostArray:
+def normalized_weights(name: str, weight: HostArray) -> HostArray:
     """Sample weights over the largest, so that their sums stay within the float type."""
     if index := parts.first_refused(weight, lambda part: np.isfinite(part) & (part >= 0)):
         raise ValueError(
-            f"sample_weight is {weight[index]} at {checks.cell(index)}; weights must be finite "
-            "and not negative."
+            f"{name} is {weight[index]} at {checks.cell(index)}; weights must be finite and not "
+            "negative."
         )
     if not weight.any(axis=0).all():
         which = "" if weight.ndim == 1 else f" of target {np.argmin(weight.any(axis=0))}"
-        raise ValueError(
-            f"sample_weight is zero for every row{which}; at least one must be positive."
-        )
+        raise ValueError(f"{name} is zero for every row{which}; at least one must be positive.")
     return np.asarray(weight / float(weight.max()), checks.float_dtype())
 
 

@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +32,16 @@ class Independent(_Density):
     """A head whose `d` targets are independent, given the inputs."""
 
     d: int | None = None
+    parts_per_target: ClassVar[int] = 1  # blocks of `d` raw outputs; the second is the spread's
+
+    @property
+    def width(self) -> int:
+        return self.parts_per_target * super().width
+
+    @property
+    def spread_outputs(self) -> HostArray | None:
+        is_spread = np.arange(self.parts_per_target) == 1
+        return np.repeat(is_spread, self.d or 1) if is_spread.any() else None
 
     @abc.abstractmethod
     def log_probs(self, outputs: Array, y: Array) -> Array:
@@ -69,13 +79,7 @@ class Gaussian(Independent):
         Distribution*, 1994.
     """
 
-    @property
-    def width(self) -> int:
-        return 2 * super().width
-
-    @property
-    def spread_outputs(self) -> HostArray:
-        return np.repeat([False, True], self.d or 1)
+    parts_per_target = 2
 
     def predict(self, outputs: Array) -> Array:
         return self._targets(_normals(outputs)[0])

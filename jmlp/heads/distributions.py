@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array
 from jax.scipy import special, stats
 
-from jmlp.checks import HostArray
 from jmlp.heads.base import TargetScaling
 from jmlp.heads.density import SCALE_FLOOR, Independent, mixture_quantile
 
@@ -100,17 +99,11 @@ class Gamma(Independent):
         Nelder and Wedderburn, *Generalized Linear Models*, 1972.
     """
 
+    parts_per_target = 2
+
     @property
     def target_scaling(self) -> TargetScaling:
         return "scale"
-
-    @property
-    def width(self) -> int:
-        return 2 * super().width
-
-    @property
-    def spread_outputs(self) -> HostArray:
-        return np.repeat([False, True], self.d or 1)
 
     def accepts(self, y: Any) -> Any:
         return y > 0
@@ -171,13 +164,7 @@ class StudentT(Independent):
         Lange, Little and Taylor, *Robust Statistical Modeling Using the t Distribution*, 1989.
     """
 
-    @property
-    def width(self) -> int:
-        return 3 * super().width
-
-    @property
-    def spread_outputs(self) -> HostArray:
-        return np.repeat([False, True, False], self.d or 1)
+    parts_per_target = 3
 
     def parts(self, outputs: Array) -> tuple[Array, Array, Array]:
         """The degrees of freedom, the means and the scales, each `(..., d)`."""

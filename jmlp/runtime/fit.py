@@ -41,7 +41,7 @@ def fit(
     sample_weight: Any = Options.sample_weight,
     standardize: bool = Options.standardize,
     shuffle: bool = Options.shuffle,
-    validation: float | tuple[Any, Any] | None = Options.validation,
+    validation: float | tuple[Any, ...] | None = Options.validation,
     bagging: bool = Options.bagging,
     patience: int | None = Options.patience,
     target_loss: float | None = Options.target_loss,
@@ -77,8 +77,8 @@ def fit(
         sample_weight: A number for each row, or for each target. A target of weight 0 may be NaN.
         standardize: Learns `params["scaling"]` from the training rows, unless `params` is given.
         shuffle: Takes the rows in a new order each epoch.
-        validation: A share of the rows to hold out, or `(x_val, y_val)`. The result then has the
-            params of the best epoch.
+        validation: A share of the rows to hold out, `(x_val, y_val)`, or those and their sample
+            weights. The result then has the params of the best epoch.
         bagging: Each member of an ensemble holds out its own `validation` share, so that
             together they learn from nearly all rows.
         patience: Stops after this many epochs without a lower validation loss.

@@ -187,7 +187,9 @@ def _checked(call: dict[str, Any], x: Any, y: Any) -> tuple[AnyModel, Options]:
 
 def _check_comparable(calls: list[tuple[AnyModel, Options]], has_data: bool) -> None:
     def measure(model: AnyModel, options: Options) -> Any:
-        per_target = np.shape(options.sample_weight)[1:] not in ((), (1,))
+        given = options.validation_rows
+        weights: Any = options.sample_weight, given and given.weight
+        per_target = any(np.shape(weight)[1:] not in ((), (1,)) for weight in weights)
         unitless = options.loss is None and scoring.in_user_units(model.head) and not per_target
         terms = {name: (term.function, term.weight) for name, term in options.all_terms.items()}
         return model.head, options.loss, unitless or options.standardize, not has_data and terms

@@ -23,7 +23,7 @@ class TableReader(Parameters):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "params_")
+        return self._is_fitted
 
     def describe_columns(self) -> pd.DataFrame:
         """How each column is read.
@@ -46,7 +46,7 @@ class TableReader(Parameters):
 
     @property
     def _is_fitted(self) -> bool:
-        return self.__sklearn_is_fitted__()
+        return hasattr(self, "params_")
 
     def _check_fitted(self) -> None:
         if not self._is_fitted:  # `check_is_fitted` takes a tenth of one row's prediction

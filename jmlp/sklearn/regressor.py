@@ -154,7 +154,8 @@ class MLPRegressor(RegressorMixin, TableMLP):  # type: ignore[misc]
             if self.loss != "absolute_error":
                 refuse_missing_codes("y", values, moments.extremes, weight)
             shift, spread = np.reshape([moments.mean, moments.spread], (2, *values.shape[1:]))
-            scale = np.where(spread > 1e-14 * np.abs(shift), spread, np.abs(shift) + (shift == 0))
+            constant = moments.constant.reshape(shift.shape)
+            scale = np.where(constant, np.abs(shift) + (shift == 0), spread)
             self._counts = counts = self.loss == "poisson"
             self._shift, self._scale = (0 * shift, 1 + 0 * scale) if counts else (shift, scale)
         return self._validation(y)[0], weight

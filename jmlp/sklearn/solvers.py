@@ -1,5 +1,6 @@
 """scikit-learn's solvers, rates and penalty as options of `jmlp.fit`."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -9,8 +10,10 @@ import jmlp
 from jmlp import checks, heads
 from jmlp.description import Params
 from jmlp.sklearn.parameters import FULL_BATCH_SOLVERS, Parameters
+from jmlp.training.optimizers import Hyperparameters, NamedOptimizer, Optimizer
 
 _SCHEDULES = dict.fromkeys(["auto", "cosine", "constant", "invscaling", "adaptive"])
+_ADAPTIVE = "adagrad", "adadelta", "rmsprop", "adam", "adamax", "nadam", "adamw"
 _MOMENTUM = {"momentum": False, "nag": True}  # whether it is Nesterov's
 
 
@@ -37,18 +40,11 @@ def schedule_name(parameters: Parameters) -> str:
 
 
 def options(
-    parameters: Parameters,
-    head: heads.Head,
-    rate: float,
-    rows: int,
-    epochs: int,
-    rows_seen: int,
-    resumable: bool,
+    parameters: Parameters, head: heads.Head, rate: float, rows: int, seen: int, resumable: bool
 ) -> dict[str, Any]:
-    """`fit`'s optimizer, rate and schedule, for `epochs` over `rows` after `rows_seen` others.
+    """`fit`'s optimizer, rate and schedule, for `rows` after `seen` others.
 
-    A `resumable` run is one part of many, so its rate does not decay to 0, and it is given optax's
-    optimizer, for `carrying`.
+    A `resumable` run is one epoch of many, so it has one rate, and carries the optimizer's state.
     """
     if parameters.solver in FULL_BATCH_SOLVERS:
         return {"optimizer": parameters.solver}
@@ -56,23 +52,18 @@ def options(
     steps, schedule = -(-rows // parameters._batch_rows(rows)), schedule_name(parameters)
     power = checks.number("power_t", parameters.power_t, 0, closed=True)
 
-    def invscaling(step: jax.Array) -> Any:
-        return rate / (rows_seen + 1.0 + step // steps * float(rows)) ** power
+    def invscaling(step: Any) -> Any:
+        return rate / (seen + 1.0 + step // steps * float(rows)) ** power
 
-    # A named optimizer is compiled once for all rates and lengths.
-    if not resumable and (name := _name(parameters)):
-        if schedule == "invscaling":
-            return {"optimizer": name, "schedule": invscaling}
-        shape = "cosine" if schedule == "cosine" else "constant"
-        return {"optimizer": name, "learning_rate": rate, "schedule": shape}
-    if schedule == "cosine" and not resumable:
-        cosine = optax.warmup_cosine_decay_schedule(0, rate, epochs * steps // 20, epochs * steps)
-        return {"optimizer": _optax(parameters, cosine)}
+    if resumable:
+        optimizer: Any = NamedOptimizer(_Carrying(_solver(parameters)), 1.0)
+        rate = invscaling(0) if schedule == "invscaling" else rate
+        return {"optimizer": optimizer, "learning_rate": rate, "schedule": "constant"}
+    optimizer = _name(parameters) or NamedOptimizer(_solver(parameters), 1.0)
     if schedule == "invscaling":
-        # A resumed optimizer counts on from its last step, and has one rate for its one epoch.
-        rates = invscaling(jax.device_put(0)) if resumable else invscaling
-        return {"optimizer": _optax(parameters, rates)}
-    return {"optimizer": _optax(parameters, rate)}
+        return {"optimizer": optimizer, "schedule": invscaling}
+    shape = "cosine" if schedule == "cosine" else "constant"
+    return {"optimizer": optimizer, "learning_rate": rate, "schedule": shape}
 
 
 def _name(parameters: Parameters) -> str | None:
@@ -85,43 +76,64 @@ def _name(parameters: Parameters) -> str | None:
     return parameters.solver if is_usual or "adam" not in parameters.solver else None
 
 
-def _optax(parameters: Parameters, rate: Any) -> Any:
-    solver = parameters.solver
+@dataclasses.dataclass(frozen=True)
+class _Solver:
+    """An optax optimizer with scikit-learn's settings. Equal ones share a compiled program."""
+
+    build: Any
+    settings: tuple[tuple[str, Any], ...]
+
+    def __call__(self, own: Hyperparameters) -> Optimizer:
+        return self.build(own.learning_rate, **dict(self.settings))
+
+
+def _solver(parameters: Parameters) -> _Solver:
+    solver, settings = parameters.solver, {}
     if solver == "sgd":
         momentum = checks.number("momentum", parameters.momentum, 0, 1, closed=True)
-        return optax.sgd(rate, momentum, parameters.nesterovs_momentum)
-    if solver in _MOMENTUM:
-        return optax.sgd(rate, 0.9, _MOMENTUM[solver])
-    names = "adagrad", "adadelta", "rmsprop", "adam", "adamax", "nadam", "adamw"
-    build = checks.named("solver", solver, {name: getattr(optax, name) for name in names})
-    if "adam" not in solver:
-        return build(rate)
-    beta_2 = 0.999 if parameters.beta_2 is None else parameters.beta_2
-    return build(
-        rate,
-        b1=checks.number("beta_1", parameters.beta_1, 0, 1, closed=True),
-        b2=checks.number("beta_2", beta_2, 0, 1, closed=True),
-        eps=checks.number("epsilon", parameters.epsilon, 0),
-        **({"weight_decay": 0.1, "mask": jmlp.weight_mask} if solver == "adamw" else {}),
-    )
+        settings = {"momentum": momentum, "nesterov": bool(parameters.nesterovs_momentum)}
+    elif solver in _MOMENTUM:
+        solver, settings = "sgd", {"momentum": 0.9, "nesterov": _MOMENTUM[solver]}
+    elif "adam" in checks.named("solver", solver, {name: name for name in _ADAPTIVE}):
+        beta_2 = 0.999 if parameters.beta_2 is None else parameters.beta_2
+        settings = {
+            "b1": checks.number("beta_1", parameters.beta_1, 0, 1, closed=True),
+            "b2": checks.number("beta_2", beta_2, 0, 1, closed=True),
+            "eps": checks.number("epsilon", parameters.epsilon, 0),
+            **({"weight_decay": 0.1, "mask": jmlp.weight_mask} if solver == "adamw" else {}),
+        }
+    return _Solver(getattr(optax, solver), tuple(settings.items()))
 
 
-def carrying(optimizer: Any, params: Params, state: list[Any] | None) -> tuple[Any, Params]:
-    """An optimizer that keeps its state in `params["extra"]`, and an ensemble's params with it.
+@dataclasses.dataclass(frozen=True)
+class _Carrying:
+    """A solver that keeps its state in `params["extra"]`.
 
     `fit` starts each optimizer afresh and returns only params, so this is how momentum lasts from
-    one call to the next. `state` is the `"extra"` that the last call returned.
+    one call to the next.
     """
 
-    def network(params: Params) -> Params:
-        return {"layers": params["layers"], "head": params["head"]}
+    solver: _Solver
 
-    def update(grads: Params, nothing: Any, params: Params) -> tuple[Params, Any]:
-        before = jax.tree.unflatten(structure, params["extra"])
-        updates, after = optimizer.update(network(grads), before, network(params))
-        return updates | {"extra": optax.tree.sub(jax.tree.leaves(after), params["extra"])}, nothing
+    def __call__(self, own: Hyperparameters) -> Optimizer:
+        optimizer = self.solver(own)
 
-    structure = jax.tree.structure(jax.eval_shape(optimizer.init, network(params)))
-    if state is None:
-        state = jax.tree.leaves(jax.vmap(optimizer.init)(network(params)))
-    return optax.GradientTransformation(lambda _: (), update), params | {"extra": state}
+        def update(grads: Params, nothing: Any, params: Params) -> tuple[Params, Any]:
+            structure = jax.tree.structure(jax.eval_shape(optimizer.init, _network(params)))
+            before = jax.tree.unflatten(structure, params["extra"])
+            updates, after = optimizer.update(_network(grads), before, _network(params))
+            change = optax.tree.sub(jax.tree.leaves(after), params["extra"])
+            return updates | {"extra": change}, nothing
+
+        return optax.GradientTransformation(lambda _: (), update)
+
+
+def first_state(parameters: Parameters, params: Params) -> list[Any]:
+    """The `"extra"` of an ensemble's params before its first resumable epoch."""
+    solver = _solver(parameters)
+    init = solver.build(1.0, **dict(solver.settings)).init
+    return jax.tree.leaves(jax.jit(jax.vmap(init))(_network(params)))
+
+
+def _network(params: Params) -> Params:
+    return {"layers": params["layers"], "head": params["head"]}

@@ -101,8 +101,8 @@ class Training:
         key = self.key + np.array([0, self.rows_seen % 2**32], np.uint32)
         epoch = dataclasses.replace(self, key=key, validation=None)
         options = epoch._options(self._rate, 1, None, resumable=True)
-        options["optimizer"], params = solvers.carrying(options["optimizer"], params, state)
-        return epoch._fit(params, **options)
+        state = solvers.first_state(self.parameters, params) if state is None else state
+        return epoch._fit(params | {"extra": state}, **options)
 
     @property
     def _rate(self) -> float:
@@ -177,13 +177,10 @@ class Training:
         return {
             "epochs": epochs,
             "callback": callback if stops or self.parameters.verbose else None,
-            **solvers.options(
-                self.parameters, head, rate, count, epochs, self.rows_seen, resumable
-            ),
+            **solvers.options(self.parameters, head, rate, count, self.rows_seen, resumable),
         }
 
     def _fit(self, params: Params, **options: Any) -> jmlp.Result:
-        validation = self.validation
         return jmlp.fit(
             self.key,
             self.model,
@@ -193,8 +190,8 @@ class Training:
             batch_size=self.parameters._batch_rows(len(self.rows.y)),
             l2=self._l2,
             shuffle=self.parameters.shuffle,
-            validation=_repeated(validation) if isinstance(validation, Rows) else validation,
-            bagging=isinstance(validation, float),
+            validation=self.validation,
+            bagging=isinstance(self.validation, float),
             patience=self._patience_of_members,
             params=params,
             progress=False,
@@ -205,15 +202,6 @@ class Training:
 def mean_of_members(curves: HostArray) -> HostArray:
     """Each epoch's mean over the members that ran it."""
     return np.asarray(np.nanmean(curves, axis=0), np.float64)
-
-
-def _repeated(rows: Rows) -> tuple[Any, HostArray]:
-    """Rows repeated in proportion to their weights, since `fit`'s validation pair takes none."""
-    if rows.weight is None or not np.ptp(rows.weight):
-        return rows.x, rows.y
-    copies = 4 * len(rows.weight)
-    shares = np.cumsum(rows.weight) / rows.weight.sum()
-    return rows.at(np.searchsorted(shares, (np.arange(copies) + 0.5) / copies))[:2]
 
 
 @ModelFunction

@@ -26,17 +26,17 @@ class Tables(NamedTuple):
 
 
 def read_tables(read: Read, model: Model, x: Any, y: Any, options: Options) -> Tables:
-    """The data, the terms and any validation pair, with the columns of frames matched by name."""
+    """The data, the terms and any validation rows, with the columns of frames matched by name."""
     columns = (options.params or {}).get("columns") or column_names.names_of(x)
     own_loss, train, validation = options.loss is not None, {}, None
     if x is not None:
         x = column_names.matched_to(options.params, x)
         train[DATA] = _examples(read, model, Examples(x, y, options.sample_weight), own_loss, "")
     train |= {name: _term(read, name, each, columns) for name, each in options.all_terms.items()}
-    if pair := options.validation_pair:
-        x_val = column_names.matched("x_val", pair[0], columns)
-        y_val = column_names.matched_targets(pair[1], y)
-        validation = _examples(read, model, Examples(x_val, y_val), own_loss, "_val")
+    if given := options.validation_rows:
+        x_val = column_names.matched("x_val", given.x, columns)
+        y_val = column_names.matched_targets(given.y, y)
+        validation = _examples(read, model, given._replace(x=x_val, y=y_val), own_loss, "_val")
     return Tables(train, validation, columns)
 
 
@@ -48,7 +48,8 @@ def _examples(read: Read, model: Model, given: Examples, own_loss: bool, suffix:
         return _with_rows(name, read(name, value), f"x{suffix}", len(x))
 
     if weight is not None:
-        weight = weights.read(rows_of("sample_weight", weight), x.shape[:1], head.target_shape)
+        weight = rows_of(f"sample_weight{suffix}", weight)
+        weight = weights.read(weight, x.shape[:1], head.target_shape)
     if not own_loss:
         if y is None or isinstance(y, dict):
             kind = "None" if y is None else "a dict"

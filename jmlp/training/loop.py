@@ -14,7 +14,7 @@ from jmlp.randomness import Seed, Stream, branch
 from jmlp.training import batches, least_squares, optimizers, stopping
 from jmlp.training.batches import DATA, Batch, Data, Dataset
 from jmlp.training.objective import Metrics, Objective
-from jmlp.training.optimizers import OPTIMIZERS, SCHEDULES, Hyperparameters, Optimizer, Schedule
+from jmlp.training.optimizers import SCHEDULES, AnyOptimizer, Hyperparameters, Optimizer, Schedule
 from jmlp.training.step import State, first_state, update
 from jmlp.training.stopping import Limits, Status, Stopping
 
@@ -31,7 +31,7 @@ class Setup:
     objective: Objective
     hyperparameters: Hyperparameters
     limits: Limits
-    optimizer: str | Optimizer = jax.tree.static()
+    optimizer: AnyOptimizer = jax.tree.static()
     schedule: str | Schedule = jax.tree.static()
     freeze: tuple[str, ...] = jax.tree.static()
     has_own_code: bool = jax.tree.static()  # whether the run calls any function of the user's
@@ -65,14 +65,14 @@ class Setup:
 
     def optimizer_at(self, step: Array) -> Optimizer:
         """The optimizer, with this step's learning rate."""
-        if not isinstance(self.optimizer, str):
+        if not (named := optimizers.named(self.optimizer)):
             return self.optimizer
         own = self.hyperparameters
         if callable(self.schedule):
             rate = self.schedule(step)
         else:
             rate = own.learning_rate * SCHEDULES[self.schedule](step, own.schedule_steps)
-        return OPTIMIZERS[self.optimizer].build(own._replace(learning_rate=rate))
+        return named.build(own._replace(learning_rate=rate))
 
 
 class TrainState(NamedTuple):

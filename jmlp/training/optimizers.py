@@ -11,7 +11,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jmlp import scaling
+from jmlp import checks, scaling
 from jmlp.description import Params, Scalar
 from jmlp.model import Model, count
 from jmlp.params import weight_mask
@@ -46,7 +46,10 @@ class Curvature(NamedTuple):
 
 
 class NamedOptimizer(NamedTuple):
-    """How to build an optimizer for one step, and its default rate."""
+    """How to build an optimizer for one step, and its default rate.
+
+    It counts as jmlp's own code, so equal ones share a program without being traced again.
+    """
 
     build: Builder
     rate: float | None  # None if it finds its own steps, for which it needs the full batch
@@ -59,6 +62,9 @@ class NamedOptimizer(NamedTuple):
         units = sum(width for layer, width in sized if layer.has_params)
         by_size = math.sqrt(_UNITS / max(units, _LEAST_UNITS)) if self.rate_by_size else 1
         return (self.rate or 1) * by_size / max([1, *(layer.gain for layer in model.layers)])
+
+
+AnyOptimizer: TypeAlias = str | NamedOptimizer | Optimizer
 
 
 def default_b2(steps_per_epoch: int) -> float:
@@ -135,6 +141,13 @@ OPTIMIZERS = {
 }
 
 
+def named(optimizer: AnyOptimizer) -> NamedOptimizer | None:
+    """What a name stands for; None for an optax optimizer."""
+    if isinstance(optimizer, str):
+        return checks.named("optimizer", optimizer, OPTIMIZERS)
+    return optimizer if isinstance(optimizer, NamedOptimizer) else None
+
+
 def _cosine(step: Array, steps: Array) -> Array:
     # Not optax's schedule: that one needs the length as a Python number, and so would recompile.
     rise = jnp.minimum(1, (step + 1) / (_WARM_UP * steps))
@@ -160,11 +173,12 @@ def check_state(opt_state: Any) -> None:
         )
 
 
-def needs_full_batch(optimizer: str | Optimizer, params: Params) -> bool:
+def needs_full_batch(optimizer: AnyOptimizer, params: Params) -> bool:
     """Whether the optimizer needs the same objective at every step."""
-    if isinstance(optimizer, str):
-        return OPTIMIZERS[optimizer].rate is None
-    state = jax.eval_shape(lambda params: optimizer.init(optimized(params, optimizer)), params)
+    if known := named(optimizer):
+        return known.rate is None
+    own: Optimizer = optimizer
+    state = jax.eval_shape(lambda params: own.init(optimized(params, own)), params)
     return _holds(state, optax.ScaleByLBFGSState)
 
 

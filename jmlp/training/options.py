@@ -15,8 +15,9 @@ from jmlp.heads import Mean
 from jmlp.model import Model, count, param_shapes
 from jmlp.params import check_model, check_params, for_members, is_under, learns, named_leaves
 from jmlp.training import optimizers
+from jmlp.training.batches import Examples
 from jmlp.training.objective import Loss, Term, check_names
-from jmlp.training.optimizers import Optimizer, Schedule
+from jmlp.training.optimizers import AnyOptimizer, Schedule
 from jmlp.training.step import check_trainable, refuse_weights
 
 _DEFAULT_STEPS, LEAST_EPOCHS, _MOST_EPOCHS = 3000, 10, 1000
@@ -35,14 +36,14 @@ class Options:
 
     epochs: int | None = None
     batch_size: int | None = None
-    optimizer: str | Optimizer = "adam"
+    optimizer: AnyOptimizer = "adam"
     learning_rate: float | None = None
     schedule: str | Schedule = "cosine"
     l2: float | None = None
     sample_weight: Any = None
     standardize: bool = True
     shuffle: bool = True
-    validation: float | tuple[Any, Any] | None = None
+    validation: float | tuple[Any, ...] | None = None
     bagging: bool = False
     patience: int | None = None
     target_loss: float | None = None
@@ -65,12 +66,12 @@ class Options:
 
     @property
     def named_optimizer(self) -> optimizers.NamedOptimizer | None:
-        return optimizers.OPTIMIZERS[self.optimizer] if isinstance(self.optimizer, str) else None
+        return optimizers.named(self.optimizer)
 
-    @property
-    def has_own_code(self) -> bool:
-        """Whether they hold a function of the user's."""
-        return callable(self.schedule) or not (self.named_optimizer and self.only_targets)
+    def has_own_code(self, model: AnyModel) -> bool:
+        """Whether a run of this model calls any function of the user's."""
+        built_in = self.named_optimizer and self.only_targets and not callable(self.schedule)
+        return model.has_own_code or not built_in
 
     @property
     def share(self) -> float | None:
@@ -80,13 +81,15 @@ class Options:
         return float(checks.number("validation", self.validation, 0, 1))
 
     @property
-    def validation_pair(self) -> tuple[Any, Any] | None:
-        """`(x_val, y_val)`, if validation is given so."""
+    def validation_rows(self) -> Examples | None:
+        """`x_val`, `y_val` and any weights, if validation is given so."""
         if not isinstance(self.validation, tuple | list):
             return None
-        if len(self.validation) != 2:
-            raise ValueError("validation must be a fraction or a pair (x_val, y_val).")
-        return self.validation
+        if len(self.validation) not in (2, 3):
+            raise ValueError(
+                "validation must be a fraction, a pair (x_val, y_val), or (x_val, y_val, weight)."
+            )
+        return Examples(*self.validation)
 
     @property
     def only_targets(self) -> bool:
@@ -136,8 +139,7 @@ class Options:
             checks.named("schedule", self.schedule, optimizers.SCHEDULES)
         if callable(self.learning_rate):
             raise TypeError("learning_rate must be a number. Pass a function as schedule=.")
-        if isinstance(self.optimizer, str):
-            named = checks.named("optimizer", self.optimizer, optimizers.OPTIMIZERS)
+        if named := self.named_optimizer:
             reason = None if named.rate else f"{self.optimizer} finds its own step size"
         else:
             optimizers.check_optimizer(self.optimizer)
@@ -177,7 +179,8 @@ class Options:
                 f'{{"pde": jmlp.Term(pde, points)}}; got {terms!r}.'
             )
         check_names("A term", terms)
-        if self.sample_weight is not None:
+        given = self.validation_rows
+        if self.sample_weight is not None or (given and given.weight is not None):
             refuse_weights(self.loss)
         if x is None and not terms:
             raise TypeError("x is None, which needs terms= to train on.")

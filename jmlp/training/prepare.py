@@ -69,7 +69,7 @@ def prepare(
         options.optimizer,
         options.schedule,
         tuple(options.freeze),
-        options.has_own_code or model.has_own_code,
+        options.has_own_code(model),
         full_batch,
         options.optimizer == "lm" and options.l2 is None and DATA in train,
         metrics,

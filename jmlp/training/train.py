@@ -70,7 +70,7 @@ def train(key: Array, model: AnyModel, x: Any, y: Any, **options: Any) -> Result
         },
         validation=chosen.share,
     )
-    program = Program(_train, own_code=chosen.has_own_code or model.has_own_code)
+    program = Program(_train, own_code=chosen.has_own_code(model))
     return program(seed_of(key), model, tables, chosen)  # type: ignore[no-any-return]
 
 

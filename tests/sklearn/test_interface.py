@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import scale
 
 from jmlp.sklearn import MLPClassifier, MLPRegressor
+from jmlp.training import loop
 from tests.sklearn.frames import regressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -53,6 +54,15 @@ def test_partial_fit_takes_scikit_learns_steps(keywords):
     for _ in range(3):
         ours.partial_fit(X, Y), theirs.partial_fit(X, Y)
     np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("keywords", [{}, {"solver": "sgd", "learning_rate": "invscaling"}])
+def test_partial_fit_traces_its_loop_once(keywords, monkeypatch):
+    estimator = plain(**keywords).partial_fit(X, Y)
+    monkeypatch.delattr(loop, "train_batches")
+    before = estimator.predict(X)
+    estimator.set_params(learning_rate_init=0.01).partial_fit(X, Y)
+    assert np.mean((estimator.predict(X) - Y) ** 2) < np.mean((before - Y) ** 2)
 
 
 @pytest.mark.parametrize("learning_rate", ["constant", "invscaling"])
