@@ -26,8 +26,8 @@ def main() -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the contenders share the device
 
     names = list(dict.fromkeys([OURS, *options.peers]))
-    if skipped := [name for name in names if not contenders.installed(name)]:
-        print(f"Skipped, as not installed: {', '.join(skipped)}")
+    if skipped := [name for name in names if not contenders.available(name)]:
+        print(f"Skipped, as they do not import: {', '.join(skipped)}")
     names = [name for name in names if name not in skipped]
     context = race.processes(names)
     about = machine.describe() | {"import_s": machine.import_seconds(), "skipped": skipped}

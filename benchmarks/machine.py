@@ -44,7 +44,7 @@ def _matmul_rate() -> float:
 
 def import_seconds() -> dict[str, float]:
     """Of a new interpreter that imports jmlp, and of one that imports what jmlp stands on."""
-    imports = ["jmlp", "jax, optax, chex"]
+    imports = ["jmlp", "jax, optax"]
     commands = [[sys.executable, "-c", f"import {names}"] for names in imports]
     cached = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # as in any installed package
     times = best_times(*(lambda c=c: subprocess.run(c, check=True, env=cached) for c in commands))

@@ -62,7 +62,7 @@ def peer(name, on_our_recipe, epochs, rows):
 def time_to_goal(x, y, x_test, y_test) -> None:
     """The fewest epochs at which the median seed reaches the goal, and the time that they take."""
     fits = {(contenders.OURS, "its defaults"): lambda epochs: functools.partial(ours, epochs)}
-    for name in filter(contenders.installed, ["Tuned JAX", "Expert JAX", "PyTorch"]):
+    for name in filter(contenders.available, ["Tuned JAX", "Expert JAX", "PyTorch"]):
         fits[name, "jmlp's"] = functools.partial(peer, name, True, rows=len(x))
     fits["Tuned JAX", "constant 0.001"] = functools.partial(peer, "Tuned JAX", False, rows=len(x))
     rows = []

@@ -179,7 +179,11 @@ class StudentT(Independent):
         return self._targets(scale**2 * freedom / (freedom - 2))
 
     def log_probs(self, outputs: Array, y: Array) -> Array:
-        return stats.t.logpdf(y, *self.parts(outputs))
+        # Not `stats.t.logpdf`: the gradient of its `betaln` takes five seconds to compile.
+        freedom, mean, scale = self.parts(outputs)
+        power = (freedom + 1) / 2
+        peak = special.gammaln(power) - special.gammaln(freedom / 2) - jnp.log(np.pi * freedom) / 2
+        return peak - jnp.log(scale) - power * jnp.log1p(((y - mean) / scale) ** 2 / freedom)
 
     def cdf(self, outputs: Array, y: Array) -> Array:
         freedom, mean, scale = self.parts(outputs)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jmlp.checks import HostArray
+from jmlp.scaler import ROUNDING
 from jmlp.sklearn import columns, format1, tables
 from jmlp.sklearn.columns import Category, Column, Number, Quantity, Text, Unused
 from jmlp.sklearn.recognition import LEAST_ROWS, MOST_LEVELS, embedding_size, recognize
@@ -42,9 +43,7 @@ class TableEncoder:
     high: HostArray
     gaps: HostArray  # the places of the numbers that had missing values, which get a flag
     padding: int = 0
-    repeated: tuple[
-        tuple[int, HostArray], ...
-    ] = ()  # numbers that are also embedded: place, values
+    repeated: tuple[tuple[int, HostArray], ...] = ()  # place and values of each embedded number
 
     @classmethod
     def learn(
@@ -66,10 +65,11 @@ class TableEncoder:
         numbers = self._read(table)[0]
         gaps = np.isnan(numbers).any(axis=0)
         percentile = np.nanpercentile if gaps.any() else np.percentile
-        levels = percentile(numbers, [0, 25, 50, 75, 100], axis=0).reshape(5, -1)
+        ordered = np.sort(np.ascontiguousarray(numbers.T))  # which speeds up the percentiles
+        levels = percentile(ordered, [0, 25, 50, 75, 100], axis=1).reshape(5, -1)
         self.low, first, self.median, third, self.high = levels
         spread = np.where(third > first, third - first, (self.high - self.low) / 2)
-        varies = self.high - self.low > 1e-14 * np.abs(self.median)
+        varies = self.high - self.low > ROUNDING * np.abs(self.median)
         if_constant = np.maximum(np.abs(self.median), 1) if more_to_come else np.inf
         self.spread = np.where(varies, spread, if_constant)
         self.offset, self.gaps = offset_of(self.median, self.spread), np.flatnonzero(gaps)
@@ -127,10 +127,9 @@ class TableEncoder:
             elif kind.embedding_size:
                 codes.append(values)
             else:
-                x[:, start : start + len(kind.levels)] = values[:, None] == np.arange(
-                    len(kind.levels)
-                )
-                start += len(kind.levels)
+                levels = np.arange(len(kind.levels))
+                x[:, start : start + len(levels)] = values[:, None] == levels
+                start += len(levels)
         if codes:
             x[:, -len(codes) :] = np.transpose(codes) + 1  # 0 is any other level
         return x

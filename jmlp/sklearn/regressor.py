@@ -5,7 +5,6 @@ import functools
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
@@ -220,9 +219,10 @@ class MLPRegressor(RegressorMixin, TableMLP):  # type: ignore[misc]
 
     def _keep_errors(self, predictions: HostArray, rows: Rows, held: HostArray) -> None:
         """One error for each held-out row, of the mean of the members that held it out."""
-        means = pd.DataFrame(predictions).groupby(held).mean()
-        rows = rows.at(means.index.to_numpy())
-        found = means.to_numpy().reshape(rows.y.shape)
+        numbers, owner, counts = np.unique(held, return_inverse=True, return_counts=True)
+        rows, means = rows.at(numbers), np.zeros((len(numbers), predictions.shape[1]))
+        np.add.at(means, owner, predictions / counts[owner, None])
+        found = means.reshape(rows.y.shape)
         self._errors = np.abs(found - rows.y) / self._relative_spread(found)
         self._error_weights = rows.weights
 
