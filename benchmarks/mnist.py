@@ -77,15 +77,15 @@ def time_to_goal(x, y, x_test, y_test) -> None:
 
 
 def lowest_error(x, y, x_test, y_test) -> None:
-    hidden = [layers.Maxout(240, pieces=3), layers.Dropout(0.2)] * 2
-    model = jmlp.Model(784, [layers.Dropout(0.4), *hidden], heads.Categorical(10, smoothing=0.1))
-    recipe = {"epochs": 100, "batch_size": 256, "optimizer": "adamw", "learning_rate": 0.002}
+    hidden = [layers.Dense(width, "gelu") for width in (1024, 512, 256)]
+    model = jmlp.Model(784, [layers.Dropout(0.5), *hidden], heads.Categorical(10, smoothing=0.1))
+    recipe = {"epochs": 120, "batch_size": 256, "optimizer": "adamw", "learning_rate": 0.002}
     recipe |= {"standardize": False, "progress": False}
     x, x_test = ((pixels - x.mean(axis=0)) / 255 for pixels in (x, x_test))
     for seed in range(3):
         seconds, result = timed(jmlp.fit, jax.random.key(seed), model, x, y, **recipe)
         wrong = np.mean(jmlp.predict(result.params, model, x_test) != y_test)
-        print(f"Seed {seed}: error {wrong:.2%} after {seconds:.0f} s")
+        print(f"Seed {seed}: error {wrong:.2%} after {seconds:.0f} s", flush=True)
 
 
 if __name__ == "__main__":

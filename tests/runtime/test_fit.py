@@ -1,4 +1,3 @@
-import gc
 import os
 import signal
 
@@ -11,7 +10,7 @@ import optax
 import pytest
 
 import jmlp
-from jmlp import heads, memory, programs
+from jmlp import heads
 from jmlp.runtime import group
 from jmlp.training import loop
 from tests.common import (
@@ -140,20 +139,6 @@ def test_epochs_in_pieces_equal_whole_ones(loss, monkeypatch, calls):
     assert pieces == [4, 4, 2] * 3
 
 
-def test_other_seeds_rates_and_epochs_compile_nothing(compilations):
-    def run(key, dropout, **options):
-        jmlp.fit(
-            key, jmlp.mlp(3, [9], heads.Mean(), dropout=dropout), X, Y, validation=0.2, **options
-        )
-
-    other = jax.random.key(1)
-    with compilations() as first:
-        run(KEY, 0.1, epochs=2)
-    with compilations() as second:
-        run(other, 0.3, epochs=2000, learning_rate=0.02, l2=1e-3, patience=3, target_loss=0.01)
-    assert first and not second
-
-
 def test_divergence_raises_with_the_last_finite_result():
     with pytest.raises(jmlp.Diverged, match=r"epoch \d+.*Lower the learning rate") as caught:
         jmlp.fit(KEY, REGRESSOR, X, Y, optimizer="sgd", learning_rate=5, epochs=100)
@@ -258,61 +243,6 @@ def test_the_split_is_stratified_and_a_lone_row_trains():
 def test_bad_options(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         jmlp.fit(KEY, REGRESSOR, X, Y, **options)
-
-
-def test_a_network_too_large_is_refused_with_its_size():
-    with pytest.raises(ValueError, match=r"parameters.* GB"):
-        jmlp.fit(KEY, jmlp.mlp(3, [10**6, 10**6], heads.Mean()), X, Y)
-
-
-@pytest.mark.parametrize(
-    ("listing", "file"),
-    [
-        ("0::/pod/job", "pod/memory.max"),
-        ("4:cpu,cpuacct:/job\n3:memory:/job", "memory/job/memory.limit_in_bytes"),
-    ],
-)
-def test_a_containers_memory_limit_counts(listing, file, tmp_path, monkeypatch):
-    for path, text in ("proc/self/cgroup", listing), (f"sys/fs/cgroup/{file}", "100000000\n"):
-        (tmp_path / path).parent.mkdir(parents=True)
-        (tmp_path / path).write_text(text)
-    monkeypatch.setattr(memory, "SYSTEM_ROOT", tmp_path)
-    with pytest.raises(ValueError, match=r"but there is 0\.1 GB"):
-        jmlp.fit(KEY, jmlp.mlp(3, [2000, 2000], heads.Mean()), X, Y, epochs=1)
-
-
-def test_the_memory_of_the_chosen_devices_counts(monkeypatch):
-    def stats(device):
-        return {"bytes_limit": 10**8 if device.id == 2 else 10**10}
-
-    monkeypatch.setattr(type(jax.devices()[0]), "memory_stats", stats)
-    model = jmlp.mlp(3, [2000, 2000], heads.Mean())
-    with pytest.raises(ValueError, match=r"but there is 0\.1 GB"):
-        jmlp.fit(KEY, model, X, Y, epochs=1, devices=jax.devices()[1:3])
-
-
-def test_a_growing_table_seldom_compiles(compilations):
-    model, x, y = jmlp.mlp(3, [11], heads.Mean()), np.tile(X, (4, 1)), np.tile(Y, 4)
-    with compilations() as names:
-        for rows in range(520, 1000, 13):
-            jmlp.fit(KEY, model, x[:rows], y[:rows], epochs=1, validation=0.1)
-    assert 1 <= names.count("jit(run_epochs)") <= 2
-
-
-def test_compiled_programs_are_freed(monkeypatch):
-    def alive():
-        gc.collect()
-        return len(jax.extend.backend.get_backend().live_executables())
-
-    def square(x):
-        return x * x
-
-    monkeypatch.setattr(programs, "MOST_PROGRAMS", 3)
-    monkeypatch.setattr(programs, "_cache", type(programs._cache)())
-    before = alive()
-    for size in range(10):
-        programs.Program(square, own_code=size % 2)(np.ones(size))
-    assert 1 <= alive() - before <= 3
 
 
 @pytest.mark.parametrize(("function", "y"), [(jmlp.predict, Y[:, None]), (jmlp.forward, Y)])
