@@ -25,7 +25,7 @@ KILLS = 20
 MODEL = jmlp.mlp(32, [128, 128], heads.Mean(), dropout=0.1)
 
 
-def train(path=None, epochs=400):
+def train(path=None, epochs=800):
     schedule = optax.cosine_decay_schedule(3e-3, 115 * epochs)
     options = {"epochs": epochs, "batch_size": 256, "validation": 0.1, "schedule": schedule}
     return jmlp.fit(jax.random.key(0), MODEL, *FIT[2].data(), checkpoint=path, **options)
@@ -51,6 +51,7 @@ def kills(folder: Path) -> None:
         (announcements, writing), aim_at_write = context.Pipe(), kill % 2
         process = context.Process(target=victim, args=(path, writing, 0.02 * aim_at_write))
         process.start()
+        writing.close()  # so that waiting for a run that has ended raises
         announcements.recv()
         if not aim_at_write:
             time.sleep(rng.uniform(0, 0.5))
